@@ -1,0 +1,44 @@
+"""Transactions that apply once, and messages that follow them in order."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from onceward import detect as detect
+    from onceward import mail as mail
+    from onceward.admin import Admin as Admin
+    from onceward.errors import *  # noqa: F403
+    from onceward.message import Message as Message
+    from onceward.retrying import Policy as Policy
+    from onceward.retrying import backoff as backoff
+    from onceward.retrying import retry as retry
+    from onceward.transactions import AsyncDatabase as AsyncDatabase
+    from onceward.transactions import AsyncTransaction as AsyncTransaction
+    from onceward.transactions import Database as Database
+    from onceward.transactions import Transaction as Transaction
+    from onceward.worker import Worker as Worker
+else:
+    # Names load on first use, so a program that only retries imports no database code.
+    _HOMES = {
+        "admin": "Admin",
+        "errors": "ConfigurationError InvalidMessage MissingDriver OncewardError OutcomeUnknown "
+        "Reject SchemaError TransactionEnded TransactionError TransactionTimeout Unavailable",
+        "message": "Message",
+        "retrying": "Policy backoff retry",
+        "transactions": "AsyncDatabase AsyncTransaction Database Transaction",
+        "worker": "Worker",
+    }
+    _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
+    _MODULES = ("detect", "events", "mail")
+    __all__ = [*_HOME_OF, *_MODULES]
+
+    def __getattr__(name):
+        if name in _MODULES:
+            return import_module(f"onceward.{name}")
+        if name not in _HOME_OF:
+            raise AttributeError(f"module 'onceward' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"onceward.{_HOME_OF[name]}"), name)
+        return value
+
+    def __dir__():
+        return __all__

@@ -1,0 +1,61 @@
+"""Every error that Onceward raises, and those that a handler raises to steer delivery."""
+
+from __future__ import annotations
+
+
+class OncewardError(Exception):
+    """The base of Onceward's own errors. Drivers' errors are raised as themselves."""
+
+
+class ConfigurationError(OncewardError, ValueError):
+    """A URL, option or setting cannot be used."""
+
+
+class MissingDriver(ConfigurationError):
+    """The package behind a URL is not installed."""
+
+
+class SchemaError(OncewardError):
+    """The database is not migrated, or was migrated by a newer release."""
+
+
+class InvalidMessage(OncewardError, ValueError):
+    """A payload, key, header, address or queue name cannot be stored. Nothing was enqueued."""
+
+
+class NeverRetried(OncewardError):
+    """No policy retries this, whatever its detector says: a second run could apply twice."""
+
+
+class OutcomeUnknown(NeverRetried):
+    """COMMIT was sent, and the database could not be asked in time whether it took effect."""
+
+    def __init__(self, token: str) -> None:
+        super().__init__(token)
+        self.token = token
+
+    def __str__(self) -> str:
+        return (
+            "The transaction may or may not have committed, and was not replayed. "
+            f"Call db.resolve({self.token!r}) once the database is back."
+        )
+
+
+class TransactionEnded(NeverRetried):
+    """The function committed or rolled back by itself, so part of its work may be stored."""
+
+
+class TransactionError(OncewardError):
+    """A transaction was used in a way that cannot be made safe. Nothing was committed."""
+
+
+class TransactionTimeout(OncewardError, TimeoutError):
+    """An attempt ran out of time and was rolled back."""
+
+
+class Reject(Exception):
+    """Raise from a handler: this message can never succeed, so it is dead at once."""
+
+
+class Unavailable(Exception):
+    """Raise from a handler: the destination is down. The queue pauses, and no attempt is spent."""
