@@ -1,0 +1,51 @@
+"""What Onceward is doing, told to whoever listens."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from threading import Lock
+from typing import Any, Self
+
+Listener = Callable[[str, Mapping[str, Any]], object]
+
+# Replaced whole on each change, so that emit() needs no lock.
+_subscriptions: tuple[Subscription, ...] = ()
+_changing = Lock()
+
+
+class Subscription:
+    """A registered listener. `close()`, or the end of a `with` block, removes it."""
+
+    def __init__(self, listener: Listener) -> None:
+        self.listener = listener
+
+    def close(self) -> None:
+        global _subscriptions
+        with _changing:
+            _subscriptions = tuple(other for other in _subscriptions if other is not self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+
+def listen(listener: Listener) -> Subscription:
+    """Call `listener(name, fields)` for each event, on the thread where it happens."""
+    global _subscriptions
+    subscription = Subscription(listener)
+    with _changing:
+        _subscriptions += (subscription,)
+    return subscription
+
+
+def emit(name: str, /, **fields: object) -> None:
+    """Tell every listener. A listener's error is logged, never raised."""
+    for subscription in _subscriptions:
+        try:
+            subscription.listener(name, fields)
+        except Exception:
+            import logging  # slow to import, and seldom needed
+
+            logging.getLogger(__name__).exception("A listener failed on the event %r", name)

@@ -1,0 +1,90 @@
+"""Which errors deserve another attempt."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from types import UnionType
+from typing import TypeAlias, get_args
+
+from onceward.errors import ConfigurationError, NeverRetried
+from onceward.retrying.functions import is_async
+
+Predicate = Callable[[Exception], object]
+Transient: TypeAlias = "type[Exception] | UnionType | Predicate | tuple[Transient, ...]"
+
+
+class Detector:
+    """Says whether an error is transient. Made of exception types, predicates and detectors.
+
+    Join them with `|`: `detect.postgresql | TimeoutError | is_throttled`.
+    """
+
+    __slots__ = ("_predicates",)
+
+    def __init__(self, *transient: Transient) -> None:
+        self._predicates = tuple(_predicates(transient))
+
+    def __call__(self, error: BaseException) -> bool:
+        return (
+            isinstance(error, Exception)
+            and not _forbids_retry(error)
+            and any(matches(error) for matches in self._predicates)
+        )
+
+    def __or__(self, other: Transient) -> Detector:
+        return Detector(self, other)
+
+    def __ror__(self, other: Transient) -> Detector:
+        return Detector(other, self)
+
+
+def causes(error: BaseException) -> Iterator[BaseException]:
+    """Yield `error` and what it wraps, outermost first.
+
+    `__context__` is left out: an error raised while handling another is not caused by it.
+    """
+    seen: set[int] = set()
+    pending: list[object] = [error]
+    while pending:
+        link = pending.pop()
+        if isinstance(link, BaseException) and id(link) not in seen:
+            seen.add(id(link))
+            yield link
+            pending += link.__cause__, getattr(link, "orig", None)  # .orig is SQLAlchemy's
+
+
+def _forbids_retry(error: BaseException) -> bool:
+    seen: set[int] = set()
+    pending = [error]
+    while pending:
+        for link in causes(pending.pop()):
+            if isinstance(link, NeverRetried):
+                return True
+            # A task group reports its tasks' errors as members, not as causes.
+            if isinstance(link, BaseExceptionGroup) and id(link) not in seen:
+                seen.add(id(link))
+                pending += link.exceptions
+    return False
+
+
+def _predicates(transient: object) -> Iterator[Predicate]:
+    if isinstance(transient, Detector):
+        yield from transient._predicates
+    elif isinstance(transient, UnionType):
+        yield from _predicates(get_args(transient))
+    elif isinstance(transient, tuple):
+        for part in transient:
+            yield from _predicates(part)
+    elif isinstance(transient, type):
+        if not issubclass(transient, Exception):
+            raise ConfigurationError(
+                f"on= cannot take {transient.__name__}: only subclasses of Exception are retried."
+            )
+        yield lambda error: isinstance(error, transient)
+    elif callable(transient) and not is_async(transient):
+        yield transient
+    else:
+        raise ConfigurationError(
+            "on= takes a detector, an exception type, a plain function of the error, "
+            f"or a tuple of those; got {transient!r}."
+        )

@@ -1,0 +1,28 @@
+"""What kind of function a callable is, without the cost of importing `inspect`."""
+
+from functools import partial
+
+# The values of inspect.CO_GENERATOR, CO_COROUTINE and CO_ASYNC_GENERATOR.
+_GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x200
+
+
+def is_async(fn: object) -> bool:
+    return bool(_flags(fn) & _COROUTINE)
+
+
+def is_generator(fn: object) -> bool:
+    return bool(_flags(fn) & (_GENERATOR | _ASYNC_GENERATOR))
+
+
+def name_of(fn: object) -> str:
+    """A name that is safe to log: a `repr` could show arguments."""
+    while isinstance(fn, partial):
+        fn = fn.func
+    return getattr(fn, "__qualname__", type(fn).__qualname__)
+
+
+def _flags(fn: object) -> int:
+    while isinstance(fn, partial):
+        fn = fn.func
+    code = getattr(fn, "__code__", None) or getattr(type(fn).__call__, "__code__", None)
+    return code.co_flags if code else 0
