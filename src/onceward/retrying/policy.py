@@ -20,6 +20,7 @@ R = TypeVar("R")
 OnRetry = Callable[[int, float, Exception], object]
 
 _DEFAULT_BACKOFF = exponential(0.1, cap=5)
+_BACKOFF_MAKERS: tuple[object, ...] = (fixed, incremental, exponential)
 _OPTIONS = ("on", "attempts", "deadline", "backoff", "on_retry")
 
 
@@ -58,7 +59,7 @@ class Policy:
             raise ConfigurationError(
                 f"attempts must be a whole number, 1 or more, or None; got {attempts!r}."
             )
-        if not callable(backoff) or backoff in (fixed, incremental, exponential):
+        if not callable(backoff) or backoff in _BACKOFF_MAKERS:
             raise ConfigurationError(
                 "backoff must be a function from failures to seconds, such as backoff.fixed(2) "
                 f"or backoff.exponential(0.1); got {backoff!r}."
@@ -171,16 +172,17 @@ class Policy:
             self.announce(error, attempts_made, delay, operation)
         return delay
 
-    def _repeat(self, fn: Any, args: Any, kwargs: Any, started: float, delay: float | None) -> Any:
+    def _repeat(self, fn: Any, args: Any, kwargs: Any, started: float, delay: float) -> Any:
         made = 1
-        while delay is not None:
+        while True:
             sleep(delay)
             made += 1
             try:
                 result = fn(*args, **kwargs)
             except Exception as error:
-                if (delay := self._after_failure(error, made, started, name_of(fn))) is None:
+                if (wait := self._after_failure(error, made, started, name_of(fn))) is None:
                     raise
+                delay = wait
             else:
                 if type(result) is not CoroutineType:
                     return result
@@ -199,16 +201,17 @@ class Policy:
         return await self._repeat_async(fn, args, kwargs, started, made, delay)
 
     async def _repeat_async(
-        self, fn: Any, args: Any, kwargs: Any, started: float, made: int, delay: float | None
+        self, fn: Any, args: Any, kwargs: Any, started: float, made: int, delay: float
     ) -> Any:
-        while delay is not None:
+        while True:
             await _sleep_async(delay)
             made += 1
             try:
                 return await fn(*args, **kwargs)
             except Exception as error:
-                if (delay := self._after_failure(error, made, started, name_of(fn))) is None:
+                if (wait := self._after_failure(error, made, started, name_of(fn))) is None:
                     raise
+                delay = wait
 
 
 class Attempt:

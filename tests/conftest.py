@@ -1,0 +1,50 @@
+import pytest
+
+import onceward
+from tests.servers import MissingServer, Postgres
+from tests.support import skip_for_missing
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """The server that all tests share. One that needs other settings starts its own."""
+    try:
+        server = Postgres()
+    except MissingServer as missing:
+        skip_for_missing(str(missing))
+    with server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    """A new, empty PostgreSQL database."""
+    url = postgres.create_database()
+    yield url
+    if not postgres.running:  # a test that failed after a crash must not fail the others
+        postgres.start()
+    postgres.drop_database(url)
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request, tmp_path):
+    """A new database of each kind, not migrated."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'test.db'}"
+    return request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture
+def db(url):
+    """A new, migrated database of each kind."""
+    database = onceward.Database(url)
+    try:
+        database.migrate()
+        yield database
+    finally:
+        database.close()
