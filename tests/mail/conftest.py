@@ -1,0 +1,103 @@
+import shutil
+import socket
+import ssl
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+from aiosmtpd.controller import Controller
+
+from onceward.destinations import open_destination
+
+
+class Mailbox:
+    """An SMTP handler that keeps what it accepts. `script` holds replies to give once each."""
+
+    def __init__(self):
+        self.mails = []
+        self.peers = set()
+        self.script = {}
+
+    @property
+    def recipients(self):
+        return [recipient for mail in self.mails for recipient in mail.rcpt_tos]
+
+    def _scripted(self, step, server):
+        reply = self.script.pop(step, None)
+        if reply == "hang up":
+            server.transport.abort()
+        return reply
+
+    async def handle_MAIL(self, server, session, envelope, address, options):
+        if reply := self._scripted("MAIL", server):
+            return reply
+        envelope.mail_from = address
+        return "250 OK"
+
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if reply := self._scripted(address, server):
+            return reply
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
+    async def handle_DATA(self, server, session, envelope):
+        if reply := self._scripted("DATA", server):
+            return reply
+        self.mails.append(envelope)
+        self.peers.add(session.peer)
+        return "250 OK"
+
+    async def handle_QUIT(self, server, session, envelope):
+        return self._scripted("QUIT", server) or "221 Bye"
+
+
+@pytest.fixture
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@pytest.fixture
+def serve(free_port):
+    """Start an SMTP server on `free_port` with aiosmtpd's options, and return its mailbox."""
+    with ExitStack() as stack:
+
+        def start(**options):
+            mailbox = Mailbox()
+            controller = Controller(
+                mailbox, "127.0.0.1", free_port, server_hostname="localhost", **options
+            )
+            controller.start()
+            stack.callback(controller.stop)
+            return mailbox
+
+        yield start
+
+
+@pytest.fixture
+def destination(free_port):
+    """Open a destination from a URL in which PORT stands for the server's."""
+    with ExitStack() as stack:
+
+        def open_(url="smtp://127.0.0.1:PORT"):
+            opened = open_destination(url.replace("PORT", str(free_port)))
+            stack.callback(opened.close)
+            return opened
+
+        yield open_
+
+
+@pytest.fixture(scope="session")
+def certificate(tmp_path_factory):
+    """The path of a self-signed certificate for 127.0.0.1, and a server context that uses it."""
+    if not shutil.which("openssl"):
+        pytest.skip("install openssl to test TLS")
+    folder = tmp_path_factory.mktemp("tls")
+    command = (
+        "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -keyout key.pem -out cert.pem "
+        "-subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    )
+    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "cert.pem", folder / "key.pem")
+    return str(folder / "cert.pem"), context

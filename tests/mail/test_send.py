@@ -1,0 +1,85 @@
+from email import message_from_bytes, policy
+from email.mime.text import MIMEText
+
+import pytest
+
+from onceward import InvalidMessage
+from tests.mail.support import letter, stored
+
+
+def sent(message):
+    return message_from_bytes(stored(message).payload["content"], policy=policy.default)
+
+
+def test_date_and_message_id_are_fixed_at_enqueue():
+    message = sent(letter())
+    assert message["Date"].datetime.tzinfo
+    assert message["Message-ID"].endswith("@example.com>")
+
+
+def test_the_callers_date_and_message_id_are_kept():
+    headers = {"Date": "Mon, 01 Jan 2024 10:00:00 +0000", "Message-ID": "<1@example.com>"}
+    message = sent(letter(**headers))
+    assert {name: message[name] for name in headers} == headers
+
+
+def test_bcc_is_in_the_envelope_only_and_nobody_is_listed_twice():
+    payload = stored(letter(Cc="B <b@example.org>, a@example.org", Bcc="c@example.org")).payload
+    assert payload["recipients"] == ["a@example.org", "b@example.org", "c@example.org"]
+    assert b"c@example.org" not in payload["content"]
+
+
+def test_the_sender_header_outranks_from():
+    assert stored(letter(Sender="bounces@example.com")).payload["sender"] == "bounces@example.com"
+
+
+def test_the_callers_message_is_not_changed():
+    message = letter(Bcc="c@example.org")
+    message.add_alternative("<p>Thanks</p>", subtype="html")
+    message.add_attachment(b"%PDF", "application", "pdf")
+    before = [part.items() for part in message.walk()]
+    stored(message)
+    assert [part.items() for part in message.walk()] == before
+
+
+def test_any_language_travels_intact_in_seven_bits():
+    message = letter("Спасибо, 谢谢", Subject="ご注文")
+    assert stored(message).payload["content"].isascii()
+    assert sent(message)["Subject"] == "ご注文"
+    assert sent(message).get_content().strip() == "Спасибо, 谢谢"
+
+
+@pytest.mark.parametrize("written", ["taro..y.@example.jp", '"taro..y."@example.jp'])
+def test_stray_dots_are_quoted_for_smtp(written):
+    assert stored(letter(To=written)).payload["recipients"] == ['"taro..y."@example.jp']
+
+
+@pytest.mark.parametrize(
+    ("headers", "complaint"),
+    [
+        ({"From": None}, "no sender"),
+        ({"To": None}, "no recipient"),
+        ({"To": "undisclosed:;"}, "no recipient"),
+        ({"To": "a@example.org\n"}, "CR, LF or NUL"),
+        ({"From": "shop@example.com\r"}, "CR, LF or NUL"),
+        ({"Bcc": "a\0b@example.org"}, "CR, LF or NUL"),
+        ({"Subject": "=?utf-8?q?Hi=0D=0AX-Extra:_1?="}, "CR, LF or NUL"),
+        ({"To": "a@example.org; b@example.org"}, "not an address"),
+        ({"Cc": "<>"}, "not an address"),
+        ({"Resent-To": "b@example.org"}, "Resent-"),
+    ],
+)
+def test_a_mail_that_cannot_go_as_written_is_refused(headers, complaint):
+    with pytest.raises(InvalidMessage, match=complaint):
+        stored(letter(**headers))
+
+
+def test_a_parsed_mail_may_have_folded_headers():
+    source = b"From: s@example.com\r\nTo: a@example.org,\r\n b@example.org\r\n\r\nHi\r\n"
+    payload = stored(message_from_bytes(source, policy=policy.default)).payload
+    assert payload["recipients"] == ["a@example.org", "b@example.org"]
+
+
+def test_only_an_email_message_is_taken():
+    with pytest.raises(InvalidMessage, match="EmailMessage, not MIMEText"):
+        stored(MIMEText("Hi"))
