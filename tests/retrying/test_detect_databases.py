@@ -1,7 +1,9 @@
 """Detectors, judged on errors that real databases raise."""
 
+import shutil
 import socket
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import psycopg
@@ -11,7 +13,7 @@ from onceward import OutcomeUnknown, detect
 from onceward.detect.databases import Fault, postgresql_fault, sqlite_fault
 from onceward.testing import Cut, FaultProxy
 from tests.servers import Postgres, free_port
-from tests.support import wait_until
+from tests.support import skip_for_missing, wait_until
 
 
 def error_of(fn, *args, **kwargs):
@@ -102,6 +104,24 @@ def test_a_full_or_recovering_server_is_unavailable():
         server.start()
         wait_until(lambda: "the database system is" in str(error_of(psycopg.connect, server.url)))
         assert connecting(server.url) is Fault.UNAVAILABLE
+
+
+@pytest.mark.usefixtures("postgres")
+def test_a_bad_certificate_is_not_retried():
+    if not shutil.which("openssl"):
+        skip_for_missing("openssl is not installed: run `apt-get install openssl`.")
+    with Postgres() as server:
+        for name in "server", "stranger":
+            files = f"-keyout {name}.key -out {name}.crt"
+            command = f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN={name} {files}"
+            subprocess.run(command.split(), cwd=server.data, user=server.owner, check=True)
+        server.settings["ssl"] = "on"
+        server.restart()
+        for mode, trusted in ("verify-ca", "stranger.crt"), ("verify-full", "server.crt"):
+            options = {"sslmode": mode, "sslrootcert": str(server.data / trusted)}
+            error = error_of(psycopg.connect, server.url, **options)
+            assert "certificate" in str(error)
+            assert postgresql_fault(error) is None
 
 
 @pytest.fixture

@@ -27,15 +27,15 @@ class Postgres:
         self.url = self.url_of("postgres")
         self._numbers = itertools.count(1)
         # PostgreSQL refuses to run as root.
-        self._owner = "postgres" if os.geteuid() == 0 else None
+        self.owner = "postgres" if os.geteuid() == 0 else None
 
     def __enter__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="onceward-postgres-"))
         self.data = self.folder / "data"
         self.log = self.folder / "log"
         try:
-            if self._owner:
-                shutil.chown(self.folder, self._owner)
+            if self.owner:
+                shutil.chown(self.folder, self.owner)
             self._run("initdb", "-U", "postgres", "-E", "UTF8", "--no-locale", "--no-sync")
             (self.data / "pg_hba.conf").write_text(
                 "host all,replication postgres 127.0.0.1/32 trust\n"
@@ -102,7 +102,7 @@ class Postgres:
     def _run(self, program, *args):
         done = subprocess.run(
             [self.bin / program, "-D", self.data, *args],
-            user=self._owner,
+            user=self.owner,
             cwd=self.folder,
             stdin=subprocess.DEVNULL,
             capture_output=True,
