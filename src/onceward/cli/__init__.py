@@ -1,0 +1,20 @@
+"""The `onceward` command. Each command imports what it needs, so that `--help` is quick."""
+
+import typer
+
+from onceward.cli import demo, operate, workers
+from onceward.cli.failures import PlainFailures
+
+app = typer.Typer(
+    help="Transactions that apply once, and messages that follow them in order.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # they can print local variables, and so passwords
+)
+for command in (demo.demo, operate.migrate, workers.work, workers.relay, operate.status):
+    app.command(cls=PlainFailures)(command)
+
+
+def main() -> None:
+    app(prog_name="onceward")

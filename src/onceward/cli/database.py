@@ -1,0 +1,44 @@
+"""The `--db` option, and the database that it names."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from onceward.errors import ConfigurationError
+
+if TYPE_CHECKING:
+    from onceward.transactions import Database
+
+DB_VARIABLE = "ONCEWARD_DB"
+
+DbOption = Annotated[
+    str | None,
+    typer.Option(
+        "--db",
+        envvar=DB_VARIABLE,
+        metavar="URL",
+        help="The database: sqlite:///app.db or postgresql://user@host/name.",
+    ),
+]
+
+
+def required(url: str | None) -> str:
+    if not url:
+        raise ConfigurationError(
+            f"No database was given. Pass --db URL or set {DB_VARIABLE}, such as sqlite:///app.db."
+        )
+    return url
+
+
+def open_briefly(url: str | None) -> "Database":
+    """A database for a command that someone is waiting on: it soon gives up connecting."""
+    import logging
+    import os
+
+    from onceward import Database, detect, retry
+
+    # Only the last error is reported, not a warning for each attempt before it.
+    logging.getLogger().addHandler(logging.NullHandler())
+    os.environ.setdefault("PGCONNECT_TIMEOUT", "3")
+    policy = retry(on=detect.postgresql | detect.sqlite, attempts=2, deadline=2)
+    return Database(required(url), connect_retry=policy)

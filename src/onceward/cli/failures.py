@@ -1,0 +1,53 @@
+"""Expected failures, as one line on stderr with no traceback and no password."""
+
+import re
+import sys
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import unquote
+
+import typer
+from typer.core import TyperCommand
+
+from onceward.errors import OncewardError
+
+_DRIVERS = ("sqlite3", "psycopg")
+_PASSWORD = re.compile(r"://[^:/]*:(.*)@|password=([^&\s]*)")
+
+
+class PlainFailures(TyperCommand):
+    # The usual complaint about a stray argument quotes it, and it is often a URL.
+    allow_extra_args = True
+
+    def invoke(self, ctx: Any) -> Any:
+        if ctx.args:
+            ctx.fail("Too many arguments. A database URL goes after --db.")
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if not isinstance(error, (OncewardError, *_driver_errors())):
+                raise
+            source = "" if isinstance(error, OncewardError) else "The database failed: "
+            text = _hide_passwords(str(error), map(str, ctx.params.values()))
+            typer.echo(f"Error: {source}{printable(' '.join(text.split()))}", err=True)
+            raise typer.Exit(1) from None
+
+
+def printable(text: str) -> str:
+    """`text` with its control characters spelled out, so that it cannot steer a terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def _driver_errors() -> list[type[Exception]]:
+    # A driver that nobody imported has raised nothing.
+    return [sys.modules[name].Error for name in _DRIVERS if name in sys.modules]
+
+
+def _hide_passwords(text: str, urls: Iterable[str]) -> str:
+    for url in urls:
+        for password in map("".join, _PASSWORD.findall(url)):
+            # A driver splits a badly escaped password, and quotes a piece as the host or port.
+            pieces = re.split(r"[@/:?#,]", password)
+            for secret in filter(None, [password, unquote(password), *pieces]):
+                text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
+    return text
