@@ -1,0 +1,20 @@
+"""What a message is, and how it is encoded and assigned to a lane."""
+
+from typing import Any
+
+from msgspec import Struct
+
+
+class Message(Struct, frozen=True):
+    """What a handler receives. `id` is the same on every attempt, and `attempt` starts at 1."""
+
+    id: str
+    queue: str
+    key: str | None
+    payload: Any
+    headers: dict[str, str]
+    attempt: int
+
+    def __repr__(self) -> str:
+        # Messages end up in logs; their payloads and headers must not.
+        return f"<Message {self.id} queue={self.queue!r} key={self.key!r} attempt={self.attempt}>"

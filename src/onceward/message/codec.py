@@ -1,0 +1,161 @@
+"""Payloads to bytes and back. A payload comes back equal to what went in, or is refused.
+
+Plain data is stored as JSON. Anything else is stored as `~` and JSON in which each value that
+JSON cannot hold is an object of one tag, such as `{"$decimal": "9.90"}`.
+"""
+
+import math
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Sequence
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from operator import eq
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import msgspec
+
+from onceward.errors import InvalidMessage
+
+MAX_BYTES = 64 * 1024 * 1024
+MAX_DEPTH = 100
+
+_TAGGED = b"~"
+_to_json = msgspec.json.Encoder().encode
+_from_json = msgspec.json.Decoder().decode
+_NOT_JSON = (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
+_TOO_DEEP = f"The payload nests more than {MAX_DEPTH} levels deep, or contains itself. Flatten it."
+
+
+def encode(payload: object) -> bytes:
+    try:
+        data = _to_json(payload)
+        plain = _from_json(data) == payload
+    except _NOT_JSON:
+        plain = False
+    if not plain:
+        try:
+            data = _TAGGED + _to_json(_tag(payload, 0))
+        except UnicodeEncodeError:
+            raise InvalidMessage(
+                "The payload holds text with a lone surrogate. Send it as bytes."
+            ) from None
+    elif len(data) > 2 * MAX_DEPTH:
+        _check_depth([payload])
+    if len(data) > MAX_BYTES:
+        raise InvalidMessage(
+            f"The payload is {len(data):,} bytes, over the limit of {MAX_BYTES:,}. "
+            "Store it elsewhere and enqueue a reference."
+        )
+    return data
+
+
+def encode_all(payloads: Sequence[object]) -> list[bytes]:
+    """`encode` for each, without a Python call apiece when all are plain data."""
+    try:
+        encoded = list(map(_to_json, payloads))
+        plain = all(map(eq, map(_from_json, encoded), payloads))
+    except _NOT_JSON:
+        plain = False
+    if not plain or max(map(len, encoded), default=0) > MAX_BYTES:
+        return list(map(encode, payloads))
+    _check_depth(payloads)
+    return encoded
+
+
+def decode(data: bytes) -> Any:
+    if data[0] == 126:  # _TAGGED
+        return _untag(_from_json(data[1:]))
+    return _from_json(data)
+
+
+def _check_depth(values: Sequence[Any]) -> None:
+    for _ in range(MAX_DEPTH):
+        inner: list[Any] = []
+        for value in values:
+            if isinstance(value, dict):
+                inner += value.values()
+            elif isinstance(value, list):
+                inner += value
+        if _SCALARS.issuperset(map(type, inner)):
+            return
+        values = inner
+    raise InvalidMessage(_TOO_DEEP)
+
+
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+
+
+def _tag(value: Any, depth: int) -> Any:
+    if depth > MAX_DEPTH:
+        raise InvalidMessage(_TOO_DEEP)
+    depth += 1
+    match value:
+        case None | bool():
+            return value
+        case str():
+            return str.__str__(value)
+        case int():
+            return int(value) if value.bit_length() < 64 else {"$int": hex(value)}
+        case float():
+            return float(value) if math.isfinite(value) else {"$float": str(float(value))}
+        case list():
+            return [_tag(item, depth) for item in value]
+        case dict():
+            if all(type(key) is str and not key.startswith("$") for key in value):
+                return {key: _tag(item, depth) for key, item in value.items()}
+            return {"$dict": [[_tag(k, depth), _tag(v, depth)] for k, v in value.items()]}
+        case tuple() | set() | frozenset() if type(value) in (tuple, set, frozenset):
+            return {f"${type(value).__name__}": [_tag(item, depth) for item in value]}
+        case bytes() | bytearray():
+            return {"$bytes": b64encode(value).decode()}
+        case Decimal():
+            return {"$decimal": str(value)}
+        case UUID():
+            return {"$uuid": str(value)}
+        case datetime():
+            zone = value.tzinfo.key if isinstance(value.tzinfo, ZoneInfo) else None
+            return {"$datetime": [value.isoformat(), zone, value.fold]}
+        case date():
+            return {"$date": value.isoformat()}
+        case time():
+            return {"$time": value.isoformat()}
+        case timedelta():
+            return {"$timedelta": [value.days, value.seconds, value.microseconds]}
+    raise InvalidMessage(
+        f"A payload cannot hold a value of type {type(value).__qualname__}. "
+        "Convert it to plain data: dicts, lists, text, numbers, bytes, decimals, UUIDs or dates."
+    )
+
+
+def _datetime(text: str, zone: str | None, fold: int) -> datetime:
+    moment = datetime.fromisoformat(text)
+    return moment.replace(tzinfo=ZoneInfo(zone) if zone else moment.tzinfo, fold=fold)
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "$int": lambda text: int(text, 16),
+    "$float": float,
+    "$dict": dict,
+    "$tuple": tuple,
+    "$set": set,
+    "$frozenset": frozenset,
+    "$bytes": b64decode,
+    "$decimal": Decimal,
+    "$uuid": UUID,
+    "$datetime": lambda parts: _datetime(*parts),
+    "$date": date.fromisoformat,
+    "$time": time.fromisoformat,
+    "$timedelta": lambda parts: timedelta(*parts),
+}
+
+
+def _untag(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_untag(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if (tag := next(iter(value), "")).startswith("$"):
+        return _READERS[tag](_untag(value[tag]))
+    return {key: _untag(item) for key, item in value.items()}

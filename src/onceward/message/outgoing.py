@@ -1,0 +1,141 @@
+"""Messages on their way into the database: checked, encoded and assigned to lanes."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+from uuid import UUID
+from zlib import crc32
+
+import msgspec
+
+from onceward.errors import InvalidMessage
+from onceward.message import codec
+
+# Part of the storage format: stored messages were hashed with it.
+LANES = 64
+MAX_KEY_LENGTH = 255
+MAX_HEADER_BYTES = 64 * 1024
+
+Key = str | int | UUID
+
+_QUEUE_NAME = re.compile(r"[\w.:/@-]{1,100}")
+_UNSTORABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
+
+
+class Batch(msgspec.Struct, gc=False):
+    """Messages for one queue, in order, as columns."""
+
+    queue: str
+    headers: str | None
+    lanes: list[int]
+    ids: list[str]
+    keys: list[str | None]
+    payloads: list[bytes]
+
+
+def one(queue: str, payload: object, key: Key | None, headers: Mapping[str, str] | None) -> Batch:
+    text = None if key is None else check_key(key)
+    message_id = _new_id()
+    return Batch(
+        check_queue(queue),
+        _encode_headers(headers),
+        [crc32((text or message_id).encode()) % LANES],
+        [message_id],
+        [text],
+        [codec.encode(payload)],
+    )
+
+
+def many(
+    queue: str,
+    payloads: Iterable[Any],
+    key: Key | Callable[[Any], Key | None] | None,
+    headers: Mapping[str, str] | None,
+) -> Batch:
+    if isinstance(payloads, str | bytes | Mapping):
+        raise InvalidMessage(
+            f"enqueue_many takes several payloads, not one {type(payloads).__name__}. Use enqueue."
+        )
+    batch = Batch(check_queue(queue), _encode_headers(headers), [], [], [], [])
+    if isinstance(payloads, list | tuple):
+        batch.payloads = codec.encode_all(payloads)
+        keys = list(map(key, payloads)) if callable(key) else [key] * len(payloads)
+    else:
+        # One at a time, because a generator may yield the same object again, changed.
+        keys = []
+        for payload in payloads:
+            batch.payloads.append(codec.encode(payload))
+            keys.append(key(payload) if callable(key) else key)
+    batch.keys = _check_keys(keys)
+    batch.ids = _new_ids(len(keys))
+    batch.lanes = [
+        crc32((text or message_id).encode()) % LANES
+        for text, message_id in zip(batch.keys, batch.ids, strict=True)
+    ]
+    return batch
+
+
+def check_queue(queue: str) -> str:
+    if not isinstance(queue, str) or not _is_queue_name(queue):
+        raise InvalidMessage(
+            "A queue's name is 1 to 100 letters, digits or any of _ . : / @ -. Choose another."
+        )
+    return queue
+
+
+@lru_cache(1024)
+def _is_queue_name(name: str) -> bool:
+    return bool(_QUEUE_NAME.fullmatch(name))
+
+
+def check_key(key: object, what: str = "A key") -> str:
+    if isinstance(key, str):
+        text = str.__str__(key)
+    elif isinstance(key, int | UUID) and not isinstance(key, bool):
+        text = str(key)
+    else:
+        raise InvalidMessage(f"{what} is a str, an int or a UUID, not {type(key).__name__}.")
+    if not 0 < len(text) <= MAX_KEY_LENGTH or _UNSTORABLE.search(text):
+        raise InvalidMessage(
+            f"{what} is 1 to {MAX_KEY_LENGTH} characters, none of them a control character. "
+            "Pass a hash of a longer one, or None for no key."
+        )
+    return text
+
+
+def _check_keys(keys: list[Any]) -> list[str | None]:
+    if set(map(type, keys)) == {str}:
+        lengths = set(map(len, keys))
+        fits = min(lengths) > 0 and max(lengths) <= MAX_KEY_LENGTH
+        if fits and "".join(keys).isprintable():
+            return keys
+    return [None if key is None else check_key(key) for key in keys]
+
+
+def _encode_headers(headers: Mapping[str, str] | None) -> str | None:
+    if not headers:
+        return None
+    try:
+        data = msgspec.json.encode(msgspec.convert(headers, dict[str, str]))
+    except (msgspec.ValidationError, UnicodeEncodeError, TypeError):
+        raise InvalidMessage("Headers map text to text. Convert each name and value.") from None
+    if len(data) > MAX_HEADER_BYTES:
+        raise InvalidMessage(
+            f"Headers are limited to {MAX_HEADER_BYTES:,} bytes. Move the rest to the payload."
+        )
+    return data.decode()
+
+
+def _new_id() -> str:
+    """A version 4 UUID, several times faster than `str(uuid4())`."""
+    x = os.urandom(16).hex()
+    return f"{x[:8]}-{x[8:12]}-4{x[13:16]}-8{x[17:20]}-{x[20:]}"
+
+
+def _new_ids(count: int) -> list[str]:
+    """UUIDs that count up from a random one, which is cheaper than drawing each."""
+    first = _new_id()
+    prefix, start = first[:24], int(first[24:], 16) // 2
+    return [f"{prefix}{number:012x}" for number in range(start, start + count)]

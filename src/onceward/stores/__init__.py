@@ -1,0 +1,26 @@
+"""One store for each kind of database, chosen by URL."""
+
+from importlib import import_module
+
+from onceward.errors import ConfigurationError, MissingDriver
+from onceward.stores.base import Store
+
+_MODULES = {"sqlite": "sqlite", "postgresql": "postgresql", "postgres": "postgresql"}
+
+
+def open_store(url: str) -> Store:
+    scheme, separator, _ = str(url).strip().partition("://")
+    name = _MODULES.get(scheme.lower().partition("+")[0]) if separator else None
+    if name is None:
+        # The URL is not echoed: it may hold a password.
+        raise ConfigurationError(
+            "The database URL must look like sqlite:///app.db or postgresql://user@host/name."
+        )
+    try:
+        module = import_module(f"onceward.stores.{name}")
+    except ImportError as error:
+        raise MissingDriver(
+            f"The driver for {name} is missing ({error}). Install Onceward's [{name}] extra."
+        ) from error
+    store: Store = module.open_store(str(url).strip().partition("://")[2])
+    return store

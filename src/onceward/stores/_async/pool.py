@@ -1,0 +1,125 @@
+"""The one connection pool, for every driver."""
+
+import os
+import weakref
+from contextlib import suppress
+
+from onceward.errors import TransactionTimeout
+from onceward.stores._async.connection import AsyncConnection
+from onceward.stores._async.schema import check_schema
+from onceward.stores.base import REPLY_TIMEOUT, Call, Refused, Rows, Store
+from onceward.stores.concurrency import AsyncSlots
+from onceward.stores.watchdog import watch
+
+
+class AsyncPool:
+    def __init__(self, store: Store, size: int) -> None:
+        self.store = store
+        self._size = size
+        self._slots = AsyncSlots(size)
+        self._idle: list[AsyncConnection] = []
+        self._busy: set[AsyncConnection] = set()
+        _pools.add(self)
+
+    async def acquire(self) -> tuple[AsyncConnection, bool]:
+        """A connection, and whether it was used before and so may have died since."""
+        await self._slots.acquire()
+        try:
+            try:
+                connection, reused = self._idle.pop(), True
+            except IndexError:
+                reused = False
+            if not reused:
+                connection = await self._connect()
+        except BaseException:
+            self._slots.release()
+            raise
+        self._busy.add(connection)
+        return connection, reused
+
+    async def release(self, connection: AsyncConnection, *, keep: bool) -> None:
+        watch(connection, None)
+        if connection not in self._busy:  # It belongs to the process that forked this one.
+            return
+        self._busy.remove(connection)
+        try:
+            if keep and not connection.expired:
+                self._idle.append(connection)
+            else:
+                await connection.close()
+        finally:
+            self._slots.release()
+
+    async def run(self, *calls: Call, timeout: float | None = REPLY_TIMEOUT) -> list[Rows]:
+        """Run statements as a transaction of their own, once. The reply may be lost."""
+        connection, _ = await self.acquire()
+        keep = False
+        try:
+            watch(connection, timeout)
+            results = await connection.run(*calls)
+            keep = True
+            return results
+        except Refused:
+            keep = True
+            raise
+        except Exception as error:
+            if connection.expired:
+                raise unanswered(timeout) from error
+            await self.close()  # What broke one connection has usually broken the idle ones.
+            raise
+        finally:
+            await self.release(connection, keep=keep)
+
+    async def close(self) -> None:
+        """Close the idle connections. The pool opens new ones if it is used again."""
+        with suppress(IndexError):
+            while True:
+                await self._idle.pop().close()
+
+    async def _connect(self) -> AsyncConnection:
+        connection = await self.store.async_connect()
+        try:
+            watch(connection, REPLY_TIMEOUT)
+            await check_schema(connection)
+        except BaseException as error:
+            watch(connection, None)
+            await connection.close()
+            if connection.expired and isinstance(error, Exception):
+                raise unanswered(REPLY_TIMEOUT) from error
+            raise
+        return connection
+
+    def _before_fork(self) -> None:
+        kept = []
+        with suppress(IndexError):
+            while True:
+                if (connection := self._idle.pop()).before_fork():
+                    kept.append(connection)
+        self._idle += reversed(kept)
+
+    def _after_fork(self) -> None:
+        # Closing the parent's connections, even by collecting them, would end its sessions.
+        _inherited.extend([*self._idle, *self._busy])
+        self._idle, self._busy, self._slots = [], set(), AsyncSlots(self._size)
+
+
+def unanswered(seconds: float | None) -> TransactionTimeout:
+    return TransactionTimeout(f"The database did not answer within {seconds:g} s.")
+
+
+_pools: weakref.WeakSet[AsyncPool] = weakref.WeakSet()
+_inherited: list[AsyncConnection] = []
+
+
+def _before_fork() -> None:
+    for pool in list(_pools):
+        pool._before_fork()
+
+
+def _after_fork() -> None:
+    for pool in _pools:
+        pool._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

@@ -1,0 +1,55 @@
+# Generated from ../_async/connection.py by scripts/generate_sync.py.
+"""What a driver must do. Everything above it speaks in named statements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from onceward.stores.base import Call, Mode, Rows, State
+
+
+class Connection(ABC):
+    # The driver's own connection.
+    raw: Any
+    # Set by the watchdog just before it calls `abort`.
+    expired = False
+
+    @abstractmethod
+    def run(self, *calls: Call) -> list[Rows]:
+        """Run statements, in one round trip if possible, and return the rows of each.
+
+        Outside a transaction they form one of their own.
+        """
+
+    @abstractmethod
+    def begin(self, mode: Mode, token: str) -> None:
+        """Begin a transaction that other sessions can find by `token`."""
+
+    @abstractmethod
+    def execute(self, sql: Any, params: Any) -> Any:
+        """Run the user's SQL and return the driver's cursor."""
+
+    @abstractmethod
+    def executemany(self, sql: Any, rows: Iterable[Any]) -> Any: ...
+
+    @abstractmethod
+    def state(self) -> State:
+        """Answered without asking the server."""
+
+    @abstractmethod
+    def commit(self, calls: Sequence[Call], wake: Collection[str] = ()) -> None:
+        """Run `calls` and commit. Then tell the workers of the queues in `wake`, if that works."""
+
+    @abstractmethod
+    def rollback(self) -> None: ...
+
+    @abstractmethod
+    def abort(self) -> None:
+        """End the work in progress for good. Called from another thread, and must not block."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def before_fork(self) -> bool:
+        """Called on an idle connection. False means that it closed itself."""
+        return True

@@ -1,0 +1,70 @@
+"""What every store provides, and the small types that cross that boundary."""
+
+from __future__ import annotations
+
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from threading import Event
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+if TYPE_CHECKING:
+    from onceward.detect.databases import Fault
+    from onceward.stores._async.connection import AsyncConnection
+    from onceward.stores._sync.connection import Connection
+    from onceward.stores.dialect import Dialect
+
+# A statement's name in the dialect, then its parameters.
+Call = tuple[Any, ...]
+Rows = list[tuple[Any, ...]]
+
+# How long connecting, or one of our own short statements, may go unanswered.
+REPLY_TIMEOUT = 10.0
+
+
+class Mode(Struct, frozen=True, cache_hash=True):
+    """How a transaction begins. Times are in seconds."""
+
+    isolation: str | None = None
+    read_only: bool = False
+    timeout: float | None = None
+    statement_timeout: float | None = None
+
+
+class State(enum.Enum):
+    """What has become of the transaction that a connection began."""
+
+    OPEN = enum.auto()  # As far as we know: the connection may be lost.
+    FAILED = enum.auto()  # An error doomed it.
+    ENDED = enum.auto()  # Someone committed it or rolled it back.
+
+
+class Refused(Exception):
+    """A `require_*` statement found its condition false, and the transaction was not applied."""
+
+
+class Store(ABC):
+    """Opens connections to one database. It holds none itself."""
+
+    dialect: Dialect
+    # Whether a reply can be lost, so that a commit needs a receipt and a session can be orphaned.
+    remote: bool
+
+    @abstractmethod
+    def connect(self) -> Connection: ...
+
+    @abstractmethod
+    async def async_connect(self) -> AsyncConnection: ...
+
+    @abstractmethod
+    def fault(self, error: BaseException) -> Fault | None:
+        """The kind of a transient error, or None for a permanent one."""
+
+    @abstractmethod
+    def listen(self, stop: Event) -> Iterator[str | None]:
+        """Name queues that may have new messages; None means any. Only a hint: workers poll."""
+
+    def prepare(self) -> None:  # noqa: B027
+        """Do what a migration needs done outside its transaction."""

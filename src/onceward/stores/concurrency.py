@@ -1,0 +1,85 @@
+"""Matching helpers for threads and tasks. Generated code drops the `async_` or `Async` prefix."""
+
+import asyncio
+import inspect
+import queue
+import time
+from collections.abc import Awaitable
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+from onceward.errors import TransactionError
+
+T = TypeVar("T")
+
+# What a user's function may return.
+AsyncResult: TypeAlias = Awaitable[T] | T
+Result: TypeAlias = Annotated[T, "not awaitable"]
+
+async_sleep = asyncio.sleep
+sleep = time.sleep
+
+
+async def async_breathe() -> None:
+    """Let other tasks run."""
+    await asyncio.sleep(0)
+
+
+def breathe() -> None:
+    """Other threads run without being let."""
+
+
+async def async_settle(result: AsyncResult[T]) -> T:
+    """The value behind what a user's function returned."""
+    if inspect.isawaitable(result):
+        result = await result
+    return settle(result)
+
+
+def settle(result: T) -> T:
+    if result is None:
+        return result
+    if inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise TransactionError(
+            "The function returned a generator, whose body would run too late. Return a list."
+        )
+    if inspect.iscoroutine(result):
+        result.close()
+        raise TransactionError(
+            "The function returned a coroutine that nothing would await. "
+            "Use AsyncDatabase for async functions, and await what they call."
+        )
+    return result
+
+
+class Slots:
+    """A semaphore that costs a fraction of `threading.Semaphore`."""
+
+    def __init__(self, count: int) -> None:
+        self._free: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(count):
+            self.release()
+
+    def acquire(self) -> None:
+        self._free.get()
+
+    def release(self) -> None:
+        self._free.put(None)
+
+
+class AsyncSlots:
+    """A semaphore that outlives an event loop, as a module-level database does."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self._by_loop: dict[Any, asyncio.Semaphore] = {}
+
+    async def acquire(self) -> None:
+        loop = asyncio.get_running_loop()
+        if loop not in self._by_loop:
+            for closed in [other for other in list(self._by_loop) if other.is_closed()]:
+                self._by_loop.pop(closed, None)
+            self._by_loop[loop] = asyncio.Semaphore(self._count)
+        await self._by_loop[loop].acquire()
+
+    def release(self) -> None:
+        self._by_loop[asyncio.get_running_loop()].release()

@@ -1,0 +1,169 @@
+"""The delivery protocol: what a worker asks of its store, for one queue under one lease.
+
+Every write here may be repeated without harm, and is refused once the lease is gone.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from itertools import starmap
+from typing import Any
+
+from msgspec import Struct
+
+from onceward.message.outgoing import LANES
+from onceward.stores.base import Call, Rows
+
+# A larger payload is read on its own, once there is room for it.
+INLINE_BYTES = 2048
+
+
+class Row(Struct, gc=False):
+    """A stored message."""
+
+    lane: int
+    position: int
+    id: str
+    key: str | None
+    payload: bytes
+    headers: str | None
+    size: int
+    # How many workers died while they were known to hold it.
+    crashes: int
+    # The rest belong to a parked message.
+    hold: str | None = None
+    attempts: int = 0
+    failing_for: float = 0.0
+
+
+def hold_of(row: Row) -> str:
+    """The name under which a message is, or would be, parked."""
+    return row.hold or row.key or f"\x7f{row.position}"
+
+
+class Failure(Struct):
+    """A failed attempt. With no `delay` there is no next one, and the message is dead."""
+
+    row: Row
+    attempts: int
+    error: str
+    delay: float | None
+
+
+class Survey(Struct):
+    """What a worker learns by looking around."""
+
+    workers: list[tuple[str, bool]]  # Each id, and whether its lease has expired.
+    next_hold: float | None
+    last_position: int
+    epoch: str
+    writers: frozenset[str | None]
+
+
+class Delivery:
+    def __init__(self, run: Callable[..., list[Rows]], queue: str, lease: str) -> None:
+        self._run = run
+        self.queue = queue
+        self.lease = lease
+
+    def take_lease(self, name: str, seconds: float) -> None:
+        self._run(
+            ("create_queue_lanes", self.queue, list(range(LANES))),
+            ("take_lease", self.lease, self.queue, name, seconds),
+        )
+
+    def end_lease(self) -> None:
+        self._run(("end_lease", self.lease))
+
+    def survey(self, lanes: Collection[int]) -> Survey:
+        workers, holds, [(position, epoch)], writers = self._read(
+            ("list_workers", self.queue),
+            ("next_hold", self.queue, list(lanes)),
+            ("last_position",),  # Before the writers: whoever drew it is then among them, or done.
+            ("list_writers",),
+        )
+        next_hold = holds[0][0] if holds else None
+        return Survey(workers, next_hold, position, epoch, frozenset(w for (w,) in writers))
+
+    def evict_expired(self) -> None:
+        self._write(("evict_workers", self.queue, self.lease))
+
+    def claim_lanes(self, share: int) -> dict[int, bool]:
+        """Own up to `share` lanes. Returns all now owned, and whether their last owner died."""
+        calls = (
+            ("claim_lanes", self.queue, self.lease, share),
+            ("list_lanes", self.queue, self.lease),
+        )
+        return dict(self._write(*calls)[-1])
+
+    def release_lanes(self, lanes: Collection[int]) -> None:
+        self._write(("release_lanes", self.queue, self.lease, list(lanes)))
+
+    def list_holds(self, lanes: Collection[int]) -> dict[str, int]:
+        return dict(self._read(("list_holds", self.queue, list(lanes)))[0])
+
+    def read_lanes(
+        self, floors: Mapping[int, int], epoch: str, skip: list[int], each: int, total: int
+    ) -> list[Row]:
+        """Lane after lane, up to `each` messages above its floor, in order."""
+        where = (self.queue, list(floors), list(floors.values()), skip)
+        [rows] = self._read(("read_lanes", *where, each, total, INLINE_BYTES, epoch))
+        return list(starmap(Row, rows))
+
+    def take_holds(self, lanes: Collection[int], skip: Collection[str], limit: int) -> list[str]:
+        [rows] = self._write(("take_holds", self.queue, list(lanes), list(skip), limit))
+        return [hold for (hold,) in rows]
+
+    def read_parked(self, holds: list[str], each: int) -> list[Row]:
+        [rows] = self._read(("read_parked", self.queue, holds, each, INLINE_BYTES))
+        return list(starmap(Row, rows))
+
+    def end_holds(self, holds: Collection[str]) -> None:
+        self._write(("end_holds", self.queue, list(holds)))
+
+    def load_payloads(self, rows: list[Row]) -> None:
+        results = self._read(*self._calls("read_payloads", rows))
+        payloads = {position: payload for result in results for position, payload in result}
+        for row in rows:
+            row.payload = payloads.get(row.position, b"")
+
+    def delete(self, rows: list[Row]) -> None:
+        self._write(*self._calls("delete_messages", rows, lambda part: [row.id for row in part]))
+
+    def set_crashes(self, rows: list[Row], crashes: int) -> None:
+        self._write(*self._calls("count_crash", rows, lambda _: crashes))
+
+    def park(self, rows: list[Row], failures: Iterable[Failure] = ()) -> None:
+        """Move messages out of their lanes, and record failures, in one transaction."""
+        calls = self._calls("park", [row for row in rows if row.hold is None])
+        calls += [
+            (
+                "record_failure",
+                self.queue,
+                hold_of(f.row),
+                f.row.position,
+                f.attempts,
+                f.error,
+                f.delay,
+            )
+            for f in failures
+        ]
+        if calls:
+            self._write(*calls)
+
+    def _calls(
+        self, name: str, rows: list[Row], *extras: Callable[[list[Row]], object]
+    ) -> list[Call]:
+        """One call for the rows that are in lanes, and its twin for the parked ones."""
+        calls: list[Call] = []
+        for parked in (False, True):
+            if part := [row for row in rows if (row.hold is not None) is parked]:
+                places: list[Any] = [r.hold for r in part] if parked else [r.lane for r in part]
+                positions = [row.position for row in part]
+                statement = f"{name}_parked" if parked else name
+                calls.append((statement, self.queue, places, positions, *[e(part) for e in extras]))
+        return calls
+
+    def _read(self, *calls: Call) -> list[Rows]:
+        return self._run(("use_indexes",), *calls)[1:]
+
+    def _write(self, *calls: Call) -> list[Rows]:
+        return self._read(("require_lease", self.lease), *calls)[1:]

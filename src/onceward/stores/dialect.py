@@ -1,0 +1,31 @@
+"""Reads a database's named statements and schema from `sql/`."""
+
+import re
+from functools import cache
+from importlib.resources import files
+
+SCHEMA_VERSION = 1
+
+
+class Dialect:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        schema = _read(f"{name}_schema")
+        self.statements = schema | _read(f"{name}_transactions") | _read(f"{name}_delivery")
+        self.statements |= _read(f"{name}_admin")
+        # The names of the statements that create the schema, in order.
+        self.schema = list(schema)
+
+
+@cache
+def load_dialect(name: str) -> Dialect:
+    return Dialect(name)
+
+
+def _read(stem: str) -> dict[str, str]:
+    text = files("onceward.stores").joinpath("sql", f"{stem}.sql").read_text(encoding="utf-8")
+    _, *parts = re.split(r"^-- name: (\w+)\n", text, flags=re.MULTILINE)
+    return {
+        name: re.sub(r"^ *--.*\n", "", body, flags=re.MULTILINE).strip().removesuffix(";")
+        for name, body in zip(parts[::2], parts[1::2], strict=True)
+    }

@@ -1,0 +1,69 @@
+"""The PostgreSQL store."""
+
+from collections.abc import Iterator
+from threading import Event
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from onceward.detect.databases import Fault, postgresql_fault
+from onceward.errors import ConfigurationError
+from onceward.stores._async.postgresql import AsyncPostgresConnection
+from onceward.stores._sync.postgresql import PostgresConnection
+from onceward.stores.base import REPLY_TIMEOUT, Store
+from onceward.stores.dialect import load_dialect
+
+# Keep-alives notice a vanished server in half a minute, where the system would take hours.
+_DEFAULTS = {
+    "connect_timeout": int(REPLY_TIMEOUT),
+    "keepalives_idle": 15,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+}
+
+
+class PostgresStore(Store):
+    dialect = load_dialect("postgresql")
+    remote = True
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._options: dict[str, Any] = _DEFAULTS | options | {"client_encoding": "utf8"}
+
+    def connect(self) -> PostgresConnection:
+        return PostgresConnection.open(self._options)
+
+    async def async_connect(self) -> AsyncPostgresConnection:
+        return await AsyncPostgresConnection.open(self._options)
+
+    def fault(self, error: BaseException) -> Fault | None:
+        if isinstance(error, psycopg.errors.InvalidSqlStatementName):
+            return Fault.CONFLICT if "onceward_" in str(error) else None
+        return postgresql_fault(error)
+
+    def listen(self, stop: Event) -> Iterator[str | None]:
+        with psycopg.connect(autocommit=True, **self._options) as connection:
+            [(pid,)] = connection.execute("select pg_backend_pid()")
+            if pid != connection.info.backend_pid:
+                return  # A pooler would hand our notifications to its other clients.
+            connection.execute("listen onceward")
+            yield None
+            while not stop.is_set():
+                for notice in connection.notifies(timeout=0.5):
+                    yield notice.payload
+
+
+def open_store(location: str) -> PostgresStore:
+    try:
+        options = conninfo_to_dict(f"postgresql://{location}")
+        ports = str(options.get("port") or "").split(",")
+        valid = all(not port or 0 < int(port) < 65536 for port in ports)
+    except (psycopg.ProgrammingError, ValueError):
+        valid = False
+    # An @ in the host is the tail of a password, which a connection error would then print.
+    if not valid or "@" in str(options.get("host", ""))[1:]:
+        raise ConfigurationError(
+            "The PostgreSQL URL is not valid. Write postgresql://user:password@host:5432/name, "
+            "with only libpq's options, and percent-encode any @ / ? # or % in the password."
+        )
+    return PostgresStore(options)

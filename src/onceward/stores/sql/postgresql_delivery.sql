@@ -1,0 +1,192 @@
+-- What a worker runs. $1 is the queue, except in the statements about leases.
+--
+-- A queue goes from empty to millions of rows between two ANALYZE runs, so the planner's
+-- estimates mean nothing here. Rows are found by a subquery on the whole primary key, which has
+-- one possible plan; a join could be turned inside out.
+
+-- name: use_indexes
+select set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+    set_config('jit', 'off', true), set_config('plan_cache_mode', 'force_generic_plan', true);
+
+-- name: create_queue_lanes
+insert into onceward_lanes (queue, lane) select $1, unnest($2::smallint[]) on conflict do nothing;
+
+-- name: take_lease
+insert into onceward_workers (id, queue, name, expires_at)
+values ($1, $2, $3, now() + make_interval(secs => $4)) on conflict do nothing;
+
+-- name: renew_leases
+update onceward_workers set expires_at = now() + make_interval(secs => $2)
+where id = any($1::uuid[]) returning id::text;
+
+-- name: require_lease
+-- The lock keeps an eviction waiting until this transaction ends, but not a renewal.
+select onceward_require(exists(select from onceward_workers where id = $1 for key share));
+
+-- name: end_lease
+delete from onceward_workers where id = $1;
+
+-- name: evict_workers
+delete from onceward_workers where id in (
+    select id from onceward_workers where queue = $1 and id <> $2 and expires_at < now()
+    for update skip locked
+);
+
+-- name: list_workers
+select id::text, expires_at < now() from onceward_workers where queue = $1 order by id;
+
+-- name: claim_lanes
+-- Two workers may want the same lane; the one that loses looks again in a moment.
+update onceward_lanes set owner = $2, recovered = owner is not null
+where queue = $1 and (lane, coalesce(owner::text, '')) in (
+    select lane, coalesce(owner::text, '') from onceward_lanes
+    where queue = $1 and (owner is null or owner not in (select id from onceward_workers))
+    order by lane limit greatest(0, $3 - (select count(*) from onceward_lanes where queue = $1 and owner = $2))
+);
+
+-- name: list_lanes
+select lane, recovered from onceward_lanes where queue = $1 and owner = $2;
+
+-- name: release_lanes
+update onceward_lanes set owner = null where queue = $1 and owner = $2 and lane = any($3::smallint[]);
+
+-- name: last_position
+-- The text changes when the server restarts, recovers from a crash or is replaced.
+select last_value - (not is_called)::int,
+    concat(extract(epoch from pg_postmaster_start_time()), extract(epoch from pg_stat_get_bgwriter_stat_reset_time()))
+from onceward_positions;
+
+-- name: list_writers
+-- A transaction takes this lock before it draws a position, and keeps it until its rows are
+-- visible. A prepared transaction has no session to name it by.
+select case when pid is not null then virtualtransaction end from pg_locks
+where relation = 'onceward_messages'::regclass and mode = 'RowExclusiveLock'
+    and database = (select oid from pg_database where datname = current_database());
+
+-- name: read_lanes
+-- Each lane from its floor, in order, without locks. Floors from another life of the server
+-- would hide reused positions. A large payload is left for read_payloads.
+select message.* from unnest($2::smallint[], $3::bigint[]) as start (lane, floor), lateral (
+    select lane, position, id::text, key, case when octet_length(payload) <= $7 then payload end,
+        headers, octet_length(payload), crashes
+    from onceward_messages
+    where lane = start.lane and queue = $1 and position > start.floor
+        and position not in (select unnest($4::bigint[]))
+    order by position limit $5
+) as message
+where $8 = concat(extract(epoch from pg_postmaster_start_time()), extract(epoch from pg_stat_get_bgwriter_stat_reset_time()))
+limit $6;
+
+-- name: read_payloads
+select wanted.position, (
+    select payload from onceward_messages
+    where lane = wanted.lane and queue = $1 and position = wanted.position
+) from unnest($2::smallint[], $3::bigint[]) as wanted (lane, position);
+
+-- name: read_payloads_parked
+select wanted.position, (
+    select payload from onceward_parked
+    where queue = $1 and hold = wanted.hold and position = wanted.position
+) from unnest($2::text[], $3::bigint[]) as wanted (hold, position);
+
+-- name: delete_messages
+-- The id too, because a restored or promoted server hands out positions again.
+delete from onceward_messages where ctid = any(array(
+    select (
+        select ctid from onceward_messages
+        where lane = done.lane and queue = $1 and position = done.position and id = done.id
+    ) from (select unnest($2::smallint[]), unnest($3::bigint[]), unnest($4::uuid[])) as done (lane, position, id)
+));
+
+-- name: delete_messages_parked
+delete from onceward_parked where ctid = any(array(
+    select (
+        select ctid from onceward_parked
+        where queue = $1 and hold = done.hold and position = done.position and id = done.id
+    ) from unnest($2::text[], $3::bigint[], $4::uuid[]) as done (hold, position, id)
+));
+
+-- name: count_crash
+update onceward_messages set crashes = $4 where ctid = any(array(
+    select (
+        select ctid from onceward_messages
+        where lane = wanted.lane and queue = $1 and position = wanted.position
+    ) from unnest($2::smallint[], $3::bigint[]) as wanted (lane, position)
+));
+
+-- name: count_crash_parked
+update onceward_parked set crashes = $4 where ctid = any(array(
+    select (
+        select ctid from onceward_parked
+        where queue = $1 and hold = wanted.hold and position = wanted.position
+    ) from unnest($2::text[], $3::bigint[]) as wanted (hold, position)
+));
+
+-- name: park
+-- A message with no key is held on its own, under a name that no key can have.
+with moved as (
+    delete from onceward_messages where ctid = any(array(
+        select (
+            select ctid from onceward_messages
+            where lane = wanted.lane and queue = $1 and position = wanted.position
+        ) from unnest($2::smallint[], $3::bigint[]) as wanted (lane, position)
+    )) returning *
+), parked as (
+    insert into onceward_parked (position, enqueued_at, id, lane, crashes, queue, hold, key, headers, payload)
+    select position, enqueued_at, id, lane, crashes, queue, coalesce(key, chr(127) || position), key, headers, payload
+    from moved returning hold, lane
+)
+insert into onceward_holds (queue, hold, lane, due_at)
+select distinct $1, hold, lane, now() from parked on conflict do nothing;
+
+-- name: record_failure
+-- $6 is the wait before the next attempt; without one the message is dead.
+with failed as (
+    update onceward_parked set attempts = $4, error = $5, dead = $6::float8 is null, crashes = 0,
+        first_failed_at = coalesce(first_failed_at, now()), failed_at = now()
+    where queue = $1 and hold = $2 and position = $3 returning 1
+)
+update onceward_holds set due_at = now() + make_interval(secs => $6::float8)
+where queue = $1 and hold = $2 and exists(select from failed);
+
+-- name: list_holds
+select hold, lane from onceward_holds where queue = $1 and lane = any($2::smallint[]);
+
+-- name: next_hold
+-- Seconds until a parked key is due, if that is within a second.
+select extract(epoch from due_at - now())::float8 from onceward_holds
+where queue = $1 and due_at < now() + interval '1 second' and lane = any($2::smallint[])
+order by due_at limit 1;
+
+-- name: take_holds
+-- Each goes to the back of the line, so that a long backlog starves no other key.
+update onceward_holds set due_at = now() where ctid = any(array(
+    select ctid from onceward_holds
+    where queue = $1 and due_at <= now() and lane = any($2::smallint[])
+        and hold not in (select unnest($3::text[]))
+    order by due_at limit $4
+)) returning hold;
+
+-- name: read_parked
+select message.* from unnest($2::text[]) as wanted (hold), lateral (
+    select lane, position, id::text, key, case when octet_length(payload) <= $4 then payload end,
+        headers, octet_length(payload), crashes, hold, attempts,
+        coalesce(extract(epoch from now() - first_failed_at)::float8, 0)
+    from onceward_parked where queue = $1 and hold = wanted.hold order by position limit $3
+) as message;
+
+-- name: end_holds
+delete from onceward_holds where ctid = any(array(
+    select (select ctid from onceward_holds where queue = $1 and hold = wanted.hold)
+    from unnest($2::text[]) as wanted (hold)
+    where (select 1 from onceward_parked where queue = $1 and hold = wanted.hold limit 1) is null
+));
+
+-- name: find_work
+-- Whether any worker has something due or running on these queues.
+select 1 from unnest($1::text[]) as wanted (queue)
+where exists(
+    select from unnest($2::smallint[]) as each (lane)
+    where (select 1 from onceward_messages where lane = each.lane and queue = wanted.queue limit 1) = 1
+) or exists(select from onceward_holds where queue = wanted.queue and due_at <= now())
+limit 1;

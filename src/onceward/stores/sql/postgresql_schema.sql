@@ -1,0 +1,100 @@
+-- Schema version 1. docs/architecture.md says how the tables work together.
+
+-- name: create_schema
+create table onceward_schema (version integer not null);
+
+-- name: record_version
+insert into onceward_schema values (1);
+
+-- name: create_require
+-- Fails a whole pipeline, COMMIT included, when a condition does not hold.
+create function onceward_require(holds boolean) returns boolean language plpgsql as $$
+begin
+    if not holds then
+        raise 'onceward: refused, because another worker has taken over' using errcode = 'OW001';
+    end if;
+    return true;
+end $$;
+
+-- name: create_receipts
+-- One row for each commit, and one for each attempt that must never commit.
+-- An id starts with its time, so old receipts are a range of the primary key.
+create table onceward_receipts (
+    id uuid primary key,
+    committed boolean not null,
+    created_at timestamptz not null default statement_timestamp()
+);
+
+-- name: create_positions
+-- With a cache, a later message could draw an earlier position.
+create sequence onceward_positions cache 1;
+
+-- name: create_messages
+create table onceward_messages (
+    position bigint not null default nextval('onceward_positions'),
+    enqueued_at timestamptz not null default statement_timestamp(),
+    id uuid not null,
+    lane smallint not null,
+    crashes smallint not null default 0,
+    queue text collate "C" not null,
+    key text collate "C",
+    headers text,
+    payload bytea not null,
+    primary key (lane, queue, position)
+);
+
+-- name: create_parked
+-- Messages that failed, and those waiting behind a failed or slow one.
+create table onceward_parked (
+    position bigint not null,
+    enqueued_at timestamptz not null,
+    id uuid not null,
+    lane smallint not null,
+    crashes smallint not null,
+    queue text collate "C" not null,
+    hold text collate "C" not null,
+    key text collate "C",
+    headers text,
+    payload bytea not null,
+    attempts integer not null default 0,
+    dead boolean not null default false,
+    first_failed_at timestamptz,
+    failed_at timestamptz,
+    error text,
+    primary key (queue, hold, position)
+);
+
+-- name: index_dead
+create index onceward_parked_dead on onceward_parked (queue, id) where dead;
+
+-- name: create_holds
+-- One row for each parked key. No due_at means that a dead message holds it.
+create table onceward_holds (
+    queue text collate "C" not null,
+    hold text collate "C" not null,
+    lane smallint not null,
+    due_at timestamptz,
+    primary key (queue, hold)
+);
+
+-- name: index_holds
+create index onceward_holds_due on onceward_holds (queue, due_at) where due_at is not null;
+
+-- name: create_workers
+-- A lease. Its id is the fence: once the row is gone, that worker's writes are refused.
+create table onceward_workers (
+    id uuid primary key,
+    queue text collate "C" not null,
+    name text not null,
+    expires_at timestamptz not null
+);
+
+-- name: create_lanes
+-- An owner with no row in onceward_workers did not stop cleanly.
+create table onceward_lanes (
+    queue text collate "C" not null,
+    lane smallint not null,
+    owner uuid,
+    recovered boolean not null default false,
+    primary key (queue, lane)
+);

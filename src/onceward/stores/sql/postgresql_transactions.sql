@@ -1,0 +1,56 @@
+-- What a producer runs.
+
+-- name: backend_pid
+select pg_backend_pid();
+
+-- name: lock_schema
+select 1 from pg_advisory_xact_lock(hashtext('onceward_schema'));
+
+-- name: find_schema
+select 1 from pg_class where relname = 'onceward_schema' and pg_table_is_visible(oid);
+
+-- name: schema_version
+select max(version) from onceward_schema;
+
+-- name: enqueue_one
+insert into onceward_messages (queue, headers, lane, id, key, payload)
+values ($1, $2, $3, $4, $5, $6);
+
+-- name: enqueue
+insert into onceward_messages (queue, headers, lane, id, key, payload)
+select $1, $2, unnest($3::smallint[]), unnest($4::uuid[]), unnest($5::text[]), unnest($6::bytea[]);
+
+-- name: wake
+select 1 from pg_notify('onceward', $1);
+
+-- name: write_receipt
+-- Only an insert: reading receipts here would make serializable transactions conflict.
+insert into onceward_receipts (id, committed) values ($1, true);
+
+-- name: end_session
+-- Ends the session of an attempt whose client is gone, and with it its work and its locks.
+select pg_terminate_backend(pid) from pg_stat_activity
+where usename = session_user and application_name like '%onceward:' || $1;
+
+-- name: settle_receipt
+-- Waits for a COMMIT in progress and shuts out one still on its way. DO UPDATE, because only
+-- a write waits for a synchronous standby to have the row that we are about to trust.
+insert into onceward_receipts (id, committed) values ($1, false)
+on conflict (id) do update set committed = onceward_receipts.committed
+returning committed;
+
+-- name: find_receipt
+update onceward_receipts set committed = committed where id = $1 returning committed;
+
+-- name: clock
+select extract(epoch from clock_timestamp())::float8;
+
+-- name: prune_receipts
+-- Both the id's time, which is the client's, and the server's must be old. A receipt that is
+-- not committed stays for good: it is what keeps a late attempt out.
+delete from onceward_receipts where ctid = any(array(
+    select ctid from onceward_receipts
+    where id < rpad(lpad(to_hex(((extract(epoch from now()) - $1::float8) * 1000)::bigint), 12, '0'), 32, '0')::uuid
+        and committed and created_at < now() - make_interval(secs => $1::float8)
+    order by id limit $2 for update skip locked
+));

@@ -1,0 +1,83 @@
+-- Schema version 1. docs/architecture.md says how the tables work together.
+-- Times are Julian day numbers: datetime(due_at) shows one.
+
+-- name: create_schema
+create table onceward_schema (version integer not null);
+
+-- name: record_version
+insert into onceward_schema values (1);
+
+-- name: create_messages
+-- Without AUTOINCREMENT, a new message could reuse the position of a parked one.
+create table onceward_messages (
+    position integer primary key autoincrement,
+    enqueued_at real not null default (julianday('now')),
+    id text not null,
+    lane integer not null,
+    crashes integer not null default 0,
+    queue text not null,
+    key text,
+    headers text,
+    payload blob not null
+);
+
+-- name: index_lanes
+create index onceward_messages_lane on onceward_messages (lane, queue);
+
+-- name: create_parked
+-- Messages that failed, and those waiting behind a failed or slow one.
+create table onceward_parked (
+    position integer primary key,
+    enqueued_at real not null,
+    id text not null,
+    lane integer not null,
+    crashes integer not null,
+    queue text not null,
+    hold text not null,
+    key text,
+    attempts integer not null default 0,
+    dead integer not null default 0,
+    first_failed_at real,
+    failed_at real,
+    error text,
+    headers text,
+    payload blob not null
+);
+
+-- name: index_parked
+create index onceward_parked_hold on onceward_parked (queue, hold);
+
+-- name: index_dead
+create index onceward_parked_dead on onceward_parked (queue, id) where dead;
+
+-- name: create_holds
+-- One row for each parked key. No due_at means that a dead message holds it.
+create table onceward_holds (
+    queue text not null,
+    hold text not null,
+    lane integer not null,
+    due_at real,
+    primary key (queue, hold)
+) without rowid;
+
+-- name: index_holds
+create index onceward_holds_due on onceward_holds (queue, due_at) where due_at is not null;
+
+-- name: create_workers
+-- A lease. Its id is the fence: once the row is gone, that worker's writes are refused.
+create table onceward_workers (
+    id text primary key,
+    queue text not null,
+    name text not null,
+    expires_at real not null
+) without rowid;
+
+-- name: create_lanes
+-- An owner with no row in onceward_workers did not stop cleanly.
+create table onceward_lanes (
+    queue text not null,
+    lane integer not null,
+    owner text,
+    recovered integer not null default 0,
+    primary key (queue, lane)
+) without rowid;

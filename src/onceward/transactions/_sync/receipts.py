@@ -1,0 +1,77 @@
+# Generated from ../_async/receipts.py by scripts/generate_sync.py.
+"""Finds out whether a COMMIT took effect when its reply was lost, and prunes old receipts."""
+
+import re
+from time import monotonic
+
+from onceward import events
+from onceward.errors import ConfigurationError, OutcomeUnknown
+from onceward.retrying import Policy
+from onceward.stores._sync.pool import Pool
+from onceward.transactions.context import log, token_time
+from onceward.transactions.options import DEFAULT_RETRY, Settings
+
+# The same for every process, since each prunes for all and infers from what is missing.
+RETENTION = 24 * 3600.0
+
+_PRUNE_EVERY_COMMITS = 1000
+_PRUNE_EVERY_SECONDS = 600
+
+
+class Receipts:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._commits_left = 0
+        self._prune_at = 0.0
+
+    def recover(self, token: str, settings: Settings, elapsed: float) -> bool:
+        """Settle an attempt of this process, within what is left of its policy's deadline."""
+        left = (settings.retry.deadline or DEFAULT_RETRY.deadline or 0) - elapsed
+        policy = DEFAULT_RETRY.replace(on=settings.transient, deadline=max(left, 0))
+        self._pool.close()
+        started = monotonic()
+        committed = self._ask(policy, token, known_young=True)
+        if not committed and elapsed + monotonic() - started > RETENTION:
+            raise OutcomeUnknown(token)
+        return committed
+
+    def resolve(self, token: str, policy: Policy) -> bool:
+        if not isinstance(token, str) or not re.fullmatch("[0-9a-f]{32}", token):
+            raise ConfigurationError("resolve takes the `token` of an OutcomeUnknown error.")
+        if not self._pool.store.remote:
+            raise ConfigurationError("This database cannot lose a reply, so it made no token.")
+        return self._ask(policy, token, known_young=False)
+
+    def _ask(self, policy: Policy, token: str, *, known_young: bool) -> bool:
+        try:
+            committed = policy.call(self._settle, token, known_young)
+        except Exception as error:
+            raise OutcomeUnknown(token) from error
+        if committed is None:
+            unknown = OutcomeUnknown(token)
+            unknown.add_note("Receipts are kept for a day. Only your own data can tell now.")
+            raise unknown
+        events.emit("transaction.resolved", token=token, committed=committed)
+        return committed
+
+    def _settle(self, token: str, known_young: bool) -> bool | None:
+        statement = "settle_receipt"
+        if not known_young:
+            [[(now,)]] = self._pool.run(("clock",))
+            # With a margin, so that a pruner cannot get in between this look and the next.
+            if now - token_time(token) > RETENTION - 600:
+                statement = "find_receipt"
+        _, rows = self._pool.run(("end_session", token), (statement, token))
+        return bool(rows[0][0]) if rows else None
+
+    def prune_if_due(self) -> None:
+        """Each producer removes more than it adds, so nothing else has to run."""
+        self._commits_left -= 1
+        if self._commits_left > 0 and monotonic() < self._prune_at:
+            return
+        self._commits_left = _PRUNE_EVERY_COMMITS
+        self._prune_at = monotonic() + _PRUNE_EVERY_SECONDS
+        try:
+            self._pool.run(("prune_receipts", RETENTION, 4 * _PRUNE_EVERY_COMMITS))
+        except Exception as error:
+            log.warning("Old receipts could not be pruned: %s", type(error).__name__)

@@ -1,0 +1,165 @@
+# Generated from ../_async/replay.py by scripts/generate_sync.py.
+"""The replay loop: one attempt at a time, until one is known to have committed."""
+
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
+
+from onceward.detect.databases import Fault
+from onceward.errors import TransactionEnded, TransactionError, TransactionTimeout
+from onceward.stores._sync.connection import Connection
+from onceward.stores._sync.pool import Pool, unanswered
+from onceward.stores.base import REPLY_TIMEOUT, Call, Mode, State
+from onceward.stores.concurrency import settle
+from onceward.stores.watchdog import watch
+from onceward.transactions._sync.receipts import Receipts
+from onceward.transactions._sync.transaction import Transaction
+from onceward.transactions.context import Final, current, end_orphan, new_token
+from onceward.transactions.options import Settings
+from onceward.transactions.outbox import inserts, queues_to_wake
+
+# More statements than this go ahead of COMMIT, so that its time-out need not cover them.
+_MAX_WITH_COMMIT = 8
+
+
+class Replay:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._store = pool.store
+        self.receipts = Receipts(pool)
+
+    def run(
+        self, settings: Settings, fn: Callable[..., Any], args: Any, kwargs: dict[str, Any]
+    ) -> Any:
+        if (outer := current.get()) is not None and outer._open:
+            raise TransactionError(
+                "A transaction cannot start inside another: a replay of the outer one would "
+                "apply the inner one twice. Pass `tx` down instead."
+            )
+        started = monotonic()
+
+        def attempt(*args: Any, **kwargs: Any) -> tuple[Transaction, Any]:
+            return self._attempt(settings, started, fn, args, kwargs)
+
+        attempt.__qualname__ = getattr(fn, "__qualname__", "a transaction")
+        try:
+            tx, result = settings.retry.call(attempt, *args, **kwargs)
+        except Final as final:
+            error = final.error
+        else:
+            tx._run_hooks()
+            if self._store.remote and not settings.mode.read_only:
+                self.receipts.prune_if_due()
+            return result
+        raise error
+
+    def _attempt(
+        self, settings: Settings, started: float, fn: Callable[..., Any], args: Any, kwargs: Any
+    ) -> tuple[Transaction, Any]:
+        token = new_token()
+        connection = self._connect(settings, token)
+        tx = Transaction(connection, settings.mode)
+        entered = current.set(tx)
+        needs_receipt = self._store.remote and not settings.mode.read_only
+        committing = answered = keep = False
+        try:
+            result = settle(fn(tx, *args, **kwargs))
+            calls = self._finish(tx, connection)
+            if needs_receipt:
+                calls.append(("write_receipt", token))
+            committing = True
+            watch(connection, settings.commit_timeout)
+            connection.commit(calls, queues_to_wake(tx._outbox))
+            answered = keep = True
+            return tx, result
+        except Exception as error:
+            ended = not committing and (tx._ended or connection.state() is State.ENDED)
+            answered = self._roll_back(connection)
+            keep = answered and self._store.fault(error) is not Fault.UNAVAILABLE
+            failure = _explain(error, tx, settings, ended, committing, answered and not keep)
+        finally:
+            tx._open = False
+            current.reset(entered)
+            self._pool.release(connection, keep=keep)
+            if self._store.remote and not answered and not (committing and needs_receipt):
+                end_orphan(self._store, token)
+
+        in_doubt = committing and needs_receipt and not answered
+        if in_doubt and self.receipts.recover(token, settings, monotonic() - started):
+            return tx, result
+        raise failure
+
+    def _connect(self, settings: Settings, token: str) -> Connection:
+        if settings.connect_retry is None:
+            return self._begin(settings.mode, token)
+        try:
+            return settings.connect_retry.call(self._begin, settings.mode, token)
+        except Exception as error:
+            if self._store.fault(error) is Fault.CONFLICT:
+                raise
+            raise Final(error) from None
+
+    def _begin(self, mode: Mode, token: str) -> Connection:
+        limit = min(mode.timeout or REPLY_TIMEOUT, REPLY_TIMEOUT)
+        while True:
+            connection, reused = self._pool.acquire()
+            try:
+                watch(connection, limit)
+                connection.begin(mode, token)
+            except BaseException as error:
+                self._pool.release(connection, keep=False)
+                if not isinstance(error, Exception):
+                    raise
+                lost = connection.expired or self._store.fault(error) is Fault.UNAVAILABLE
+                if reused and lost:  # It died while idle, which is not worth an attempt.
+                    self._pool.close()
+                elif connection.expired:
+                    raise unanswered(limit) from error
+                else:
+                    raise
+            else:
+                watch(connection, mode.timeout)
+                return connection
+
+    def _finish(self, tx: Transaction, connection: Connection) -> list[Call]:
+        """Close `tx` to the function, and return the statements that travel with COMMIT."""
+        tx._check_committable()
+        tx._open = False
+        calls = inserts(tx._outbox)
+        while len(calls) > _MAX_WITH_COMMIT:
+            connection.run(*calls[:_MAX_WITH_COMMIT])
+            del calls[:_MAX_WITH_COMMIT]
+        return tx._with_commit + calls
+
+    def _roll_back(self, connection: Connection) -> bool:
+        """Whether the server answered, which proves that the transaction is over."""
+        if connection.expired:
+            return False
+        try:
+            watch(connection, REPLY_TIMEOUT)
+            connection.rollback()
+        except Exception:
+            return False
+        return True
+
+
+def _explain(
+    error: Exception,
+    tx: Transaction,
+    settings: Settings,
+    ended: bool,
+    committing: bool,
+    refused_write: bool,
+) -> Exception:
+    """The error that the policy, and then the caller, should see."""
+    explained: Exception
+    if ended and not isinstance(error, TransactionEnded):
+        explained = TransactionEnded()
+    elif tx._connection.expired and not isinstance(error, TransactionTimeout | TransactionEnded):
+        explained = unanswered(settings.commit_timeout) if committing else tx._timeout()
+    elif refused_write and settings.mode.read_only:
+        return Final(error)  # The function's own mistake, though a demoted server says the same.
+    else:
+        return error
+    explained.__cause__ = error
+    return explained

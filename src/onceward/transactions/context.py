@@ -1,0 +1,53 @@
+"""What the sync and async forms of a transaction share."""
+
+import logging
+import os
+import threading
+import time
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any
+
+from onceward.errors import NeverRetried
+from onceward.retrying import Detector, backoff
+from onceward.stores._sync.pool import Pool
+from onceward.stores.base import Store
+from onceward.transactions.options import DEFAULT_RETRY
+
+log = logging.getLogger("onceward.transactions")
+
+# The transaction that the running function is inside, if any.
+current: ContextVar[Any] = ContextVar("onceward_transaction", default=None)
+
+
+class Final(NeverRetried):
+    """Carries an error past the retry policy, which would otherwise take it for transient."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+def new_token() -> str:
+    """Names one attempt: its time in milliseconds, then random bits."""
+    return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
+
+
+def token_time(token: str) -> float:
+    return int(token[:12], 16) / 1000
+
+
+def end_orphan(store: Store, token: str) -> None:
+    """End the session of an abandoned attempt, which may still be working or holding locks.
+
+    In the background, because the caller's time may be up and the server out of reach.
+    """
+    policy = DEFAULT_RETRY.replace(on=Detector(Exception), backoff=backoff.fixed(1), attempts=30)
+
+    def end() -> None:
+        pool = Pool(store, 1)
+        # If this fails, the server's idle time-out ends the session.
+        with suppress(Exception):
+            policy.call(pool.run, ("end_session", token))
+        pool.close()
+
+    threading.Thread(target=end, name="onceward-orphan", daemon=True).start()

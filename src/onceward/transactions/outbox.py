@@ -1,0 +1,59 @@
+"""Turns enqueued messages into statements, and decides when workers need waking."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from operator import attrgetter
+from time import monotonic
+
+from onceward.message.outgoing import Batch
+from onceward.stores.base import Call
+
+# Limits for one statement, far below any server's.
+_MAX_ROWS = 10_000
+_MAX_BYTES = 16 * 1024 * 1024
+# A worker that was woken keeps looking for longer than this, so it finds what follows.
+_WAKE_INTERVAL = 0.01
+
+_last_woken: dict[str, float] = {}
+
+
+def inserts(batches: list[Batch]) -> list[Call]:
+    calls: list[Call] = []
+    for _, neighbours in groupby(batches, attrgetter("queue", "headers")):
+        batch, *rest = neighbours
+        for other in rest:
+            batch.lanes += other.lanes
+            batch.ids += other.ids
+            batch.keys += other.keys
+            batch.payloads += other.payloads
+        columns = (batch.lanes, batch.ids, batch.keys, batch.payloads)
+        if len(batch.ids) == 1:
+            calls.append(("enqueue_one", batch.queue, batch.headers, *[c[0] for c in columns]))
+        else:
+            calls += [
+                ("enqueue", batch.queue, batch.headers, *[column[part] for column in columns])
+                for part in _parts(batch.payloads)
+            ]
+    return calls
+
+
+def _parts(payloads: list[bytes]) -> Iterator[slice]:
+    start = 0
+    while start < len(payloads):
+        rows = min(_MAX_ROWS, len(payloads) - start)
+        while rows > 1 and sum(map(len, payloads[start : start + rows])) > _MAX_BYTES:
+            rows //= 2
+        yield slice(start, start + rows)
+        start += rows
+
+
+def queues_to_wake(batches: list[Batch]) -> list[str]:
+    now = monotonic()
+    queues = []
+    for batch in batches:
+        if now - _last_woken.get(batch.queue, 0) > _WAKE_INTERVAL:
+            if len(_last_woken) > 10_000:
+                _last_woken.clear()
+            _last_woken[batch.queue] = now
+            queues.append(batch.queue)
+    return queues

@@ -1,0 +1,68 @@
+"""How a session's threads and tasks hand work to each other, without a lock for each message."""
+
+import asyncio
+import queue
+import threading
+from collections import deque
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TypeVar
+
+from onceward.stores.delivery import Failure, Row
+from onceward.worker.scheduler import Chain
+
+T = TypeVar("T")
+
+
+class Results:
+    """What the runners and the acker have to tell the pump."""
+
+    def __init__(self) -> None:
+        self.done: deque[Row] = deque()
+        self.acked: deque[list[Row]] = deque()
+        self.returned: deque[Chain] = deque()
+        self.failures: deque[Failure] = deque()
+        self.wake = threading.Event()
+
+
+def drain(items: deque[T]) -> list[T]:
+    """Take what is there now, while other threads go on appending."""
+    take = items.popleft
+    return [take() for _ in range(len(items))]
+
+
+class Feed:
+    """Chains that wait for a thread. None tells a runner to end."""
+
+    def __init__(self) -> None:
+        self._chains: queue.SimpleQueue[Chain | None] = queue.SimpleQueue()
+        self.get = self._chains.get
+        self.empty = self._chains.empty
+
+    def put(self, chains: Iterable[Chain | None]) -> None:
+        put = self._chains.put
+        for chain in chains:
+            put(chain)
+
+
+class AsyncFeed:
+    """Chains that wait for a task on `loop`. Any thread may `put`."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._chains: deque[Chain | None] = deque()
+        self._arrived = asyncio.Event()
+
+    async def get(self) -> Chain | None:
+        while not self._chains:
+            self._arrived.clear()
+            await self._arrived.wait()
+        return self._chains.popleft()
+
+    def empty(self) -> bool:
+        return not self._chains
+
+    def put(self, chains: Iterable[Chain | None]) -> None:
+        self._chains.extend(chains)
+        with suppress(RuntimeError):  # The loop has closed, and its runners with it.
+            self._loop.call_soon_threadsafe(self._arrived.set)

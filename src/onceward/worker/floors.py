@@ -1,0 +1,50 @@
+"""Where reading starts in each lane. Pure.
+
+Deleted rows can linger for as long as any snapshot needs them, and reading from the start
+would step over them all. But positions become visible out of order, so a floor may rise only to
+the horizon: a position below which every writer has finished.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from onceward.stores.delivery import Row
+
+
+class Floors:
+    def __init__(self) -> None:
+        self.of: dict[int, int] = {}
+        self.epoch = ""
+        self._horizon = 0
+        self._next: tuple[int, frozenset[str | None]] | None = None
+
+    def observe(self, last_position: int, epoch: str, writers: frozenset[str | None]) -> None:
+        """Note the last position drawn, and who was writing just after it was read."""
+        if epoch != self.epoch:  # The server may be handing out old positions again.
+            self.of = dict.fromkeys(self.of, 0)
+            self.epoch, self._horizon, self._next = epoch, 0, None
+        # A writer with no name may be any of those that we are waiting for.
+        if self._next and self._next[1].isdisjoint(writers) and None not in writers:
+            self._horizon, self._next = self._next[0], None
+        if not writers:
+            self._horizon = last_position
+        elif self._next is None:
+            self._next = last_position, writers
+
+    def above(self, held: Iterable[Row]) -> list[int]:
+        """The positions that a read would return a second time."""
+        floors = self.of
+        return [row.position for row in held if row.position > floors[row.lane]]
+
+    def advance(self, lanes: Iterable[int], rows: list[Row], each: int, cut: bool) -> set[int]:
+        """Rise past a read of `each` rows a lane. Returns the lanes that may have more."""
+        counts = Counter([row.lane for row in rows])
+        last = {row.lane: row.position for row in rows}
+        more = set()
+        for lane in lanes:
+            reached = self._horizon
+            if cut or counts[lane] == each:
+                more.add(lane)
+                reached = min(reached, last.get(lane, 0))
+            self.of[lane] = max(self.of[lane], reached)
+        return more

@@ -1,0 +1,148 @@
+"""Moves messages between the store and the runners. The only thread that uses the scheduler."""
+
+import math
+import threading
+from itertools import groupby
+from operator import attrgetter
+from time import monotonic
+
+from onceward.errors import Reject
+from onceward.stores.delivery import Delivery, Failure, Row
+from onceward.worker.acker import Acker
+from onceward.worker.channels import AsyncFeed, Feed, Results, drain
+from onceward.worker.floors import Floors
+from onceward.worker.gate import Gate
+from onceward.worker.handler import Handler
+from onceward.worker.reader import Reader
+from onceward.worker.scheduler import Scheduler
+
+# How long a few keys may fill the buffer while handler slots are free.
+_PATIENCE = 0.25
+# The first crash goes unrecorded, so a message gets one more try than this.
+_MAX_CRASHES = 2
+
+# Held while a crash suspect runs, so that one process never tries two at a time.
+_trial = threading.Lock()
+
+
+class Pump:
+    def __init__(
+        self, handler: Handler, delivery: Delivery, feed: Feed | AsyncFeed, gate: Gate
+    ) -> None:
+        self._handler = handler
+        self._delivery = delivery
+        self._feed = feed
+        self._gate = gate
+        self.results = Results()
+        self.acker = Acker(delivery, gate, self.results)
+        self.scheduler = Scheduler()
+        self.floors = Floors()
+        self.reader = Reader(delivery, self.scheduler, self.floors, handler.concurrency)
+        self._full_since = math.inf
+        self._on_trial = False
+        # Positions of held messages whose stored crash count we raised in advance.
+        self._counted: set[int] = set()
+
+    def collect(self) -> None:
+        """Take in what the runners and the acker have finished."""
+        for rows in drain(self.results.acked):
+            self.scheduler.forget(rows)
+            if self._counted:
+                self._counted.difference_update([row.position for row in rows])
+            if self.scheduler.parked and any([row.hold for row in rows]):  # noqa: C419
+                self.reader.expect_hold(0)
+        if failures := drain(self.results.failures):
+            self._fail(failures)
+        self._take_back()
+
+    def fill(self, lanes: list[int]) -> float:
+        """Read and dispatch what there is room for. Returns when to come back at the latest."""
+        recovering = bool(self.reader.recovering)
+        if not self._dispatch(recovering):
+            return monotonic() + 0.005
+        if not lanes:
+            return math.inf
+        if not self.reader.has_room:
+            return self._make_room()
+        self._full_since = math.inf
+        self.reader.read(lanes)
+        self._dispatch(recovering)
+        return min(self.reader.lanes_due, self.reader.holds_due)
+
+    def withdraw(self, lanes: set[int]) -> None:
+        """Put back every message of these lanes that has not started."""
+        rows = self.scheduler.withdraw(lanes)
+        self._uncount(rows)
+        self.scheduler.forget(rows)
+        self.floors.of |= dict.fromkeys(lanes, 0)
+
+    def end_trial(self) -> None:
+        if self._on_trial:
+            self._on_trial = False
+            _trial.release()
+
+    def _dispatch(self, recovering: bool) -> bool:
+        """Hand the lineup to the runners. False while a crash suspect holds it up."""
+        scheduler = self.scheduler
+        if scheduler.quiet:
+            self.end_trial()
+        while scheduler.lineup and not self._on_trial:
+            if scheduler.lineup[0].crashes:
+                if not scheduler.quiet or not _trial.acquire(blocking=False):
+                    return False
+                self._on_trial = True
+            rows, blocked = scheduler.next_in_line()
+            if rows and rows[0].crashes >= _MAX_CRASHES:
+                self._convict(rows[0])
+            elif rows:
+                if recovering or self._on_trial:
+                    self._delivery.set_crashes(rows, rows[0].crashes + 1)
+                    self._counted.update([row.position for row in rows])
+                self._feed.put(scheduler.start(rows))
+                self._take_back()
+            if blocked:
+                self._park(blocked, [])
+        return not self._on_trial
+
+    def _take_back(self) -> None:
+        if grown := self.scheduler.take_back(drain(self.results.returned)):
+            self._feed.put(grown)
+
+    def _make_room(self) -> float:
+        now = monotonic()
+        if len(self.scheduler.chains) >= self._handler.concurrency or self._gate.open_until < now:
+            self._full_since = math.inf  # No slot is free, so reading on would help nobody.
+            return math.inf
+        self._full_since = min(self._full_since, now)
+        if now < self._full_since + _PATIENCE:
+            return self._full_since + _PATIENCE
+        rows = self.scheduler.evict_longest()
+        self._park(rows, [])
+        return now if rows else math.inf
+
+    def _convict(self, row: Row) -> None:
+        row.attempts += _MAX_CRASHES
+        error = Reject("The worker process died each of three times that it ran this message.")
+        self._fail([self._handler.judge(row, error)])
+
+    def _fail(self, failures: list[Failure]) -> None:
+        # Their predecessors first, or a crash now would bring those back behind the failures.
+        self.acker.flush()
+        self._counted.difference_update([failure.row.position for failure in failures])
+        self._park([row for f in failures for row in self.scheduler.fail(f.row)], failures)
+        for failure in failures:
+            if failure.delay is not None:
+                self.reader.expect_hold(failure.delay)
+
+    def _park(self, rows: list[Row], failures: list[Failure]) -> None:
+        self._uncount(rows)
+        self._delivery.park(rows, failures)
+        self.scheduler.forget(rows)
+
+    def _uncount(self, rows: list[Row]) -> None:
+        """Messages that leave without having run must not look like suspects."""
+        crashes = attrgetter("crashes")
+        counted = sorted((row for row in rows if row.position in self._counted), key=crashes)
+        for count, alike in groupby(counted, crashes):
+            self._delivery.set_crashes(list(alike), count)
+        self._counted.difference_update([row.position for row in counted])

@@ -1,0 +1,136 @@
+"""Fills the scheduler from the lanes and from parked keys, within bounds of rows and bytes."""
+
+import math
+from random import randrange
+from time import monotonic
+
+from onceward.stores.delivery import INLINE_BYTES, Delivery, Row
+from onceward.worker.floors import Floors
+from onceward.worker.scheduler import Scheduler
+
+MAX_ROWS = 16_384
+MAX_BYTES = 32 * 1024 * 1024
+# In a recovery, this stands beside the lanes for all parked messages.
+PARKED = -1
+
+_MAX_ROWS_OF_PARKED_KEY = 1024
+_FIRST_POLL, _LAST_POLL = 0.002, 0.25
+
+
+class Reader:
+    def __init__(
+        self, delivery: Delivery, scheduler: Scheduler, floors: Floors, slots: int
+    ) -> None:
+        self._delivery = delivery
+        self._scheduler = scheduler
+        self._floors = floors
+        self._slots = slots
+        self._capacity = MAX_ROWS
+        self._limit = MAX_ROWS
+        self._backlogged = 0
+        self._interval = _FIRST_POLL
+        self._read_at = 0.0
+        self.lanes_due = 0.0
+        self.holds_due = math.inf
+        # For each lane whose owner died, how many more of its messages may have been in flight.
+        self.recovering: dict[int, int] = {}
+
+    def look_again(self) -> None:
+        """Read the lanes now, and often for a while: one wake-up stands for those that follow."""
+        self.lanes_due, self._interval = 0, _FIRST_POLL
+
+    def expect_hold(self, delay: float) -> None:
+        self.holds_due = min(self.holds_due, monotonic() + delay)
+
+    def recover(self, lanes: list[int]) -> None:
+        self.recovering |= dict.fromkeys([*lanes, PARKED], MAX_ROWS)
+        self._capacity = 0
+        self._resize()
+
+    @property
+    def has_room(self) -> bool:
+        held = len(self._scheduler.held)
+        bytes_to_spare = sum(self._scheduler.large.values()) <= MAX_BYTES // 2
+        return held <= self._capacity // 2 and (bytes_to_spare or held < self._slots)
+
+    def read(self, lanes: list[int]) -> None:
+        """Read whatever is due."""
+        now = monotonic()
+        if now >= min(self.holds_due, self.lanes_due):
+            self._resize()
+        if now >= self.holds_due:
+            self._read_parked(lanes)
+        if now >= self.lanes_due:
+            self._read_lanes(lanes)
+
+    def _resize(self) -> None:
+        """In a recovery all that is held is suspect if we die too, so hold only a moment's work."""
+        now = monotonic()
+        if not self.recovering:
+            self._capacity = MAX_ROWS
+        else:
+            wanted = self._capacity * 2 if now - self._read_at < 0.05 else self._capacity // 2
+            self._capacity = min(max(wanted, 4 * self._slots), MAX_ROWS)
+        self._read_at = now
+
+    def _room(self) -> int:
+        return max(1, min(self._capacity - len(self._scheduler.held), self._limit))
+
+    def _read_lanes(self, lanes: list[int]) -> None:
+        # Before the read, so that a wake-up that comes during it is not lost.
+        self.lanes_due = monotonic() + self._interval
+        self._interval = min(2 * self._interval, _LAST_POLL)
+        first = randrange(len(lanes))  # Whichever lanes come last may find no room.
+        floors = {lane: self._floors.of[lane] for lane in lanes[first:] + lanes[:first]}
+        skip = self._floors.above(self._scheduler.held.values())
+        room = self._room()
+        each = max(1, room // (self._backlogged or len(lanes)))
+        found = self._delivery.read_lanes(floors, self._floors.epoch, skip, each, room + 1)
+        rows = self._hold(found[:room])
+        cut = len(rows) < len(found)
+        more = self._floors.advance(lanes, rows, each, cut)
+        self._backlogged = min(2 * self._backlogged, len(lanes)) if cut else len(more)
+        if rows:
+            self._interval = _FIRST_POLL
+            self.lanes_due = min(self.lanes_due, 0 if more else monotonic() + _FIRST_POLL)
+        if self.recovering:
+            for row in rows:
+                self._count_recovered(row.lane, 1)
+            for lane in set(lanes) - more:
+                self.recovering.pop(lane, None)
+
+    def _read_parked(self, lanes: list[int]) -> None:
+        self.holds_due = math.inf
+        room = max(1, self._room() // 2)
+        busy = self._scheduler.busy_holds()
+        holds = self._delivery.take_holds(lanes, busy, room)
+        if not holds:
+            self._count_recovered(PARKED, 0 if busy else MAX_ROWS)
+            return
+        found = self._delivery.read_parked(holds, min(room // len(holds), _MAX_ROWS_OF_PARKED_KEY))
+        if emptied := set(holds) - {row.hold for row in found}:
+            self._delivery.end_holds(emptied)
+            for hold in emptied:
+                self._scheduler.parked.pop(hold, None)
+        self._count_recovered(PARKED, len(self._hold(found)))
+        self.holds_due = 0
+
+    def _hold(self, rows: list[Row]) -> list[Row]:
+        """Keep as many of the first rows as fit in memory, and always one."""
+        large: list[Row] = []
+        spare = MAX_BYTES - sum(self._scheduler.large.values())
+        self._limit = min(2 * self._limit, MAX_ROWS)
+        for index in [index for index, row in enumerate(rows) if row.size > INLINE_BYTES]:
+            spare -= rows[index].size
+            if spare < 0 and large:
+                rows, self._limit = rows[:index], max(index, 16)
+                break
+            large.append(rows[index])
+        if large:
+            self._delivery.load_payloads(large)
+        self._scheduler.hold(rows)
+        return rows
+
+    def _count_recovered(self, lane: int, count: int) -> None:
+        if (left := self.recovering.pop(lane, 0) - count) > 0:
+            self.recovering[lane] = left

@@ -1,0 +1,203 @@
+"""One queue under one lease: owns a fair share of its lanes, and runs the pump on them."""
+
+import asyncio
+import math
+import os
+import socket
+import threading
+import uuid
+from collections.abc import Callable
+from concurrent.futures import Future
+from itertools import count
+from time import monotonic, sleep
+
+from onceward import events
+from onceward.errors import SchemaError
+from onceward.message.outgoing import LANES
+from onceward.stores._sync.pool import Pool
+from onceward.stores.base import REPLY_TIMEOUT, Call, Refused, Rows
+from onceward.stores.delivery import Delivery
+from onceward.worker._async.runner import AsyncRunner
+from onceward.worker._sync.runner import Runner
+from onceward.worker.channels import AsyncFeed, Feed
+from onceward.worker.gate import Gate
+from onceward.worker.handler import Handler, log
+from onceward.worker.pump import Pump
+
+_SURVEY_INTERVAL = 0.25
+# A lane that a long handler keeps from leaving goes back to work, and another leaves instead.
+_HANDOVER_PATIENCE = 1.0
+
+
+class Session:
+    def __init__(
+        self, handler: Handler, pool: Pool, lease: float, loop: asyncio.AbstractEventLoop | None
+    ) -> None:
+        self._handler = handler
+        self._pool = pool
+        self._lease = lease
+        self._loop = loop
+        self.id = str(uuid.uuid4())
+        self.gate = Gate()
+        self._feed = AsyncFeed(loop) if loop and handler.is_async else Feed()
+        self._delivery = Delivery(self._persist, handler.queue, self.id)
+        self._pump = Pump(handler, self._delivery, self._feed, self.gate)
+        # The lanes that we own and read, and those that we own but are giving up.
+        self._lanes: list[int] = []
+        self._leaving: set[int] = set()
+        self._leaving_since = math.inf
+        self._error: BaseException | None = None
+        self.leased = False
+        self.idle = False
+
+    def wake(self) -> None:
+        self._pump.reader.look_again()
+        self._pump.results.wake.set()
+
+    def stop(self) -> None:
+        """Finish what is running, hand the lanes over, and return from `run`."""
+        self.gate.close()
+        self._pump.results.wake.set()
+
+    def fail(self, error: BaseException) -> None:
+        """Start nothing more, and raise `error` from `run`."""
+        self._error = error
+        self.stop()
+
+    def run(self, on_idle: Callable[[], None]) -> None:
+        """Raises `Refused` if the lease is lost."""
+        started = monotonic()
+        self._delivery.take_lease(f"{socket.gethostname()}:{os.getpid()}", self._lease)
+        self.gate.lease(started + self._lease)
+        self.leased = True
+        try:
+            self._start_threads()
+            self._work(on_idle)
+            self.leased = False
+            self._delivery.end_lease()
+        finally:
+            self.leased = False
+            self.gate.close()
+            self._feed.put([None] * self._handler.concurrency)
+            self._pump.acker.stop()
+            self._pump.end_trial()
+
+    def _work(self, on_idle: Callable[[], None]) -> None:
+        pump, wake = self._pump, self._pump.results.wake
+        survey_due = 0.0
+        while True:
+            wake.clear()
+            if self._error:
+                raise self._error
+            pump.collect()
+            stopping = self.gate.closed
+            if stopping:
+                self._leave(self._lanes)
+            elif monotonic() >= survey_due:
+                self._survey()
+                survey_due = monotonic() + _SURVEY_INTERVAL
+            if self._leaving:
+                self._hand_over()
+            if stopping and not self._leaving:
+                return
+            due = monotonic() + _SURVEY_INTERVAL if stopping else pump.fill(self._lanes)
+            was_idle, self.idle = self.idle, not pump.scheduler.held
+            if self.idle and not was_idle:
+                on_idle()
+            if (delay := (due if stopping else min(due, survey_due)) - monotonic()) > 0:
+                wake.wait(delay)
+
+    def _survey(self) -> None:
+        survey = self._delivery.survey(self._lanes)
+        self._pump.floors.observe(survey.last_position, survey.epoch, survey.writers)
+        if survey.next_hold is not None:
+            self._pump.reader.expect_hold(survey.next_hold)
+        # Our own lease may have expired unnoticed by others, and then a renewal still saves it.
+        live = [worker for worker, expired in survey.workers if not expired or worker == self.id]
+        if self.id not in live:
+            raise Refused
+        if len(live) < len(survey.workers):
+            self._delivery.evict_expired()
+        share = len(range(live.index(self.id), LANES, len(live)))
+        overdue = monotonic() > self._leaving_since + _HANDOVER_PATIENCE
+        if self._leaving and (overdue or len(self._lanes) < share):
+            self._lanes[:0] = self._leaving
+            self._leaving = set()
+            self._pump.reader.look_again()
+        if len(self._lanes) > share:
+            self._leave(self._lanes[share:])
+        elif len(self._lanes) < share:
+            self._claim(share)
+
+    def _claim(self, share: int) -> None:
+        owned = self._delivery.claim_lanes(share)
+        if not (new := [lane for lane in owned if lane not in self._lanes]):
+            return
+        pump = self._pump
+        pump.scheduler.parked |= self._delivery.list_holds(new)
+        pump.floors.of |= dict.fromkeys(new, 0)
+        self._lanes += new
+        pump.reader.look_again()
+        pump.reader.expect_hold(0)
+        if recovered := [lane for lane in new if owned[lane]]:
+            pump.reader.recover(recovered)
+            queue = self._handler.queue
+            log.warning("Took over %d lanes of %r from a lost worker", len(recovered), queue)
+            events.emit("lanes.recovered", queue=queue, lanes=len(recovered))
+
+    def _leave(self, lanes: list[int]) -> None:
+        self._leaving.update(lanes)
+        self._lanes = [lane for lane in self._lanes if lane not in self._leaving]
+        self._leaving_since = monotonic()
+
+    def _hand_over(self) -> None:
+        pump = self._pump
+        pump.withdraw(self._leaving)
+        if free := self._leaving - pump.scheduler.busy_lanes():
+            self._delivery.release_lanes(free)
+            self._leaving -= free
+            pump.scheduler.release(free)
+            for lane in free:
+                pump.reader.recovering.pop(lane, None)
+
+    def _start_threads(self) -> None:
+        shared = (self.gate, self._pump.results)
+        self._spawn(self._pump.acker.run, "acker")
+        for _ in range(self._handler.concurrency):
+            if isinstance(self._feed, Feed):
+                self._spawn(Runner(self._handler, self._feed, *shared).run, "runner")
+            else:
+                assert self._loop
+                runner = AsyncRunner(self._handler, self._feed, *shared)
+                task = asyncio.run_coroutine_threadsafe(runner.run(), self._loop)
+                task.add_done_callback(self._check_task)
+
+    def _check_task(self, task: Future[None]) -> None:
+        if not task.cancelled() and (error := task.exception()):
+            self.fail(error)
+
+    def _spawn(self, target: Callable[[], None], role: str) -> None:
+        def guarded() -> None:
+            try:
+                target()
+            except BaseException as error:
+                self.fail(error)
+
+        name = f"onceward-{role}-{self._handler.queue}"
+        threading.Thread(target=guarded, name=name, daemon=True).start()
+
+    def _persist(self, *calls: Call) -> list[Rows]:
+        """Repeat until the database answers. Give up only if stopping with the lease run out."""
+        for failures in count():
+            try:
+                return self._pool.run(*calls, timeout=REPLY_TIMEOUT * (1 + min(failures, 10)))
+            except (Refused, SchemaError):
+                raise
+            except Exception as error:
+                if self._error or (self.gate.closed and monotonic() > self.gate.leased_until):
+                    raise self._error or Refused from error
+                if failures % 30 == 0:
+                    reason = str(error).partition("\n")[0]  # The rest may quote a row.
+                    log.warning("Retrying the database for %r: %s", self._handler.queue, reason)
+                sleep(min(0.01 * 2 ** min(failures, 10), 1))
+        raise AssertionError

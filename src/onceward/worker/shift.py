@@ -1,0 +1,134 @@
+"""One `Worker.run`: a session for each queue, and the threads that all sessions share."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from time import monotonic
+
+from onceward.message.outgoing import LANES
+from onceward.stores._sync.pool import Pool
+from onceward.stores.base import Refused
+from onceward.transactions import AsyncDatabase, Database
+from onceward.worker.handler import Handler, log
+from onceward.worker.session import Session
+
+
+class Shift:
+    def __init__(
+        self,
+        db: Database | AsyncDatabase,
+        handlers: list[Handler],
+        lease: float,
+        loop: asyncio.AbstractEventLoop | None,
+    ) -> None:
+        self._store = db._store
+        self._settings = db._settings
+        self._handlers = handlers
+        self._lease = lease
+        self._loop = loop
+        # Apart from the application's pool, and with a connection for every thread that may ask.
+        self._pool = Pool(db._store, 4 * len(handlers) + 2)
+        self._sessions: dict[str, Session] = {}
+        self._stopping = False
+        self._over = threading.Event()
+        self._error: BaseException | None = None
+        # Unlike an Event, this may be used from a signal handler.
+        self._news: SimpleQueue[None] = SimpleQueue()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._news.put(None)
+
+    def run(self, until_idle: bool) -> None:
+        try:
+            # A wrong password or a missing schema is reported now; later faults are outlived.
+            policy = self._settings.upkeep
+            policy.replace(on=lambda error: not self._stopping and policy.on(error)).call(
+                self._pool.run, ("schema_version",)
+            )
+            serving = [self._spawn(self._serve, handler) for handler in self._handlers]
+            self._spawn(self._renew_leases)
+            self._spawn(self._listen)
+            while not self._stopping and not (until_idle and self._is_idle()):
+                with suppress(Empty):
+                    self._news.get(timeout=0.1 if until_idle else 1)
+            self._stop_sessions()
+            for thread in serving:
+                thread.join()
+        finally:
+            self._stop_sessions()
+            self._over.set()
+            self._pool.close()
+        if self._error:
+            raise self._error
+
+    def _stop_sessions(self) -> None:
+        self._stopping = True
+        for session in list(self._sessions.values()):
+            session.stop()
+
+    def _is_idle(self) -> bool:
+        if not all(session.idle for session in list(self._sessions.values())):
+            return False
+        queues = [handler.queue for handler in self._handlers]
+        with suppress(Exception):  # The sessions report a fault of the database.
+            return not self._pool.run(("use_indexes",), ("find_work", queues, [*range(LANES)]))[1]
+        return False
+
+    def _serve(self, handler: Handler) -> None:
+        while True:
+            session = Session(handler, self._pool, self._lease, self._loop)
+            self._sessions[handler.queue] = session
+            if self._stopping:
+                return
+            try:
+                session.run(on_idle=lambda: self._news.put(None))
+            except Refused:
+                log.warning("The lease on %r was lost; its messages may repeat", handler.queue)
+            else:
+                self.stop()
+
+    def _renew_leases(self) -> None:
+        interval = self._lease / 4
+        while not self._over.wait(interval):
+            sessions = [session for session in list(self._sessions.values()) if session.leased]
+            asked = monotonic()
+            try:
+                call = ("renew_leases", [session.id for session in sessions], self._lease)
+                [renewed] = self._pool.run(call, timeout=max(self._lease / 3, 1))
+            except Exception:  # The gates shut by themselves if this goes on.
+                interval = min(self._lease / 4, 0.25)
+                continue
+            interval = self._lease / 4
+            for session in sessions:
+                if (session.id,) in renewed:
+                    # From before the request, so it ends here before it does in the database.
+                    session.gate.lease(asked + self._lease)
+                elif session.leased:
+                    session.fail(Refused())
+        self._pool.close()
+
+    def _listen(self) -> None:
+        while not self._over.is_set():
+            try:
+                for queue in self._store.listen(self._over):
+                    for name, session in list(self._sessions.items()):
+                        if queue in (None, name):
+                            session.wake()
+                return
+            except Exception:  # Polling carries on meanwhile.
+                self._over.wait(1)
+
+    def _spawn(self, target: Callable[..., None], *args: object) -> threading.Thread:
+        def guarded() -> None:
+            try:
+                target(*args)
+            except BaseException as error:
+                self._error = self._error or error
+                self.stop()
+
+        thread = threading.Thread(target=guarded, name=f"onceward{target.__name__}", daemon=True)
+        thread.start()
+        return thread

@@ -1,0 +1,129 @@
+"""The worker as users see it: register handlers, then run."""
+
+import asyncio
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar, Unpack
+
+from onceward.destinations import Destination, open_destination
+from onceward.errors import ConfigurationError
+from onceward.retrying import Duration, seconds
+from onceward.transactions import AsyncDatabase, Database
+from onceward.worker.handler import Handler, HandlerOptions
+from onceward.worker.shift import Shift
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Worker:
+    """Delivers messages to handlers. Any number of workers can share a queue.
+
+    If one dies, the others take over its messages after `lease` seconds.
+    """
+
+    def __init__(self, db: Database | AsyncDatabase, *, lease: Duration = 15) -> None:
+        if not isinstance(db, Database | AsyncDatabase):
+            raise ConfigurationError("Worker takes a Database, as in Worker(Database(url)).")
+        self._db = db
+        self._lease = seconds(lease, "lease")
+        if self._lease < 0.3:
+            raise ConfigurationError(f"lease must be at least 0.3 s; got {lease!r}.")
+        self._handlers: dict[str, Handler] = {}
+        self._destinations: list[Destination] = []
+        self._shift: Shift | None = None
+        self._stop_early = False
+
+    def handler(self, queue: str, **options: Unpack[HandlerOptions]) -> Callable[[F], F]:
+        """Decorate the function that receives each message of `queue`."""
+
+        def register(function: F) -> F:
+            if queue in self._handlers:
+                raise ConfigurationError(
+                    f"{queue!r} has a handler already. Enqueue to a second queue for another."
+                )
+            if self._shift:
+                raise ConfigurationError("The worker is running. Add handlers before it starts.")
+            self._handlers[queue] = Handler(queue, function, **options)
+            return function
+
+        if not isinstance(queue, str):
+            raise ConfigurationError('Name the queue, as in @worker.handler("billing").')
+        return register
+
+    def relay(self, queue: str, url: str, **options: Unpack[HandlerOptions]) -> None:
+        """Deliver each message of `queue` to the destination at `url`."""
+        destination = open_destination(url)
+        self.handler(queue, **options)(destination.deliver)
+        self._destinations.append(destination)
+
+    def run(self, *, until_idle: bool = False) -> None:
+        """Deliver until `stop`, SIGTERM or SIGINT, or with `until_idle` until nothing is due."""
+        with ExitStack() as stack:
+            needs_loop = any(handler.is_async for handler in self._handlers.values())
+            loop = stack.enter_context(_background_loop()) if needs_loop else None
+            shift = stack.enter_context(self._on_shift(loop))
+            stack.enter_context(_stopping_on_signals(shift.stop))
+            shift.run(until_idle)
+
+    def stop(self) -> None:
+        """Ask `run` to finish the running messages and return. Safe from any thread."""
+        self._stop_early = True
+        if shift := self._shift:
+            shift.stop()
+
+    @contextmanager
+    def _on_shift(self, loop: asyncio.AbstractEventLoop | None) -> Iterator[Shift]:
+        if not self._handlers:
+            raise ConfigurationError("The worker has nothing to do. Add a handler or a relay.")
+        if self._shift:
+            raise ConfigurationError("The worker is running already. Make another Worker.")
+        self._shift = Shift(self._db, list(self._handlers.values()), self._lease, loop)
+        if self._stop_early:
+            self._shift.stop()
+        try:
+            yield self._shift
+        finally:
+            self._shift, self._stop_early = None, False
+            for destination in self._destinations:
+                destination.close()
+
+
+@contextmanager
+def _background_loop() -> Iterator[asyncio.AbstractEventLoop]:
+    loop, done = asyncio.new_event_loop(), asyncio.Event()
+
+    def serve() -> None:
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.run(done.wait())
+
+    thread = threading.Thread(target=serve, name="onceward-loop", daemon=True)
+    thread.start()
+    try:
+        yield loop
+    finally:
+        loop.call_soon_threadsafe(done.set)
+        thread.join()
+
+
+@contextmanager
+def _stopping_on_signals(stop: Callable[[], None]) -> Iterator[None]:
+    """The first signal stops gently. A second does whatever it did before."""
+    previous: dict[signal.Signals, Any] = {}
+
+    def restore() -> None:
+        for number, action in previous.items():
+            signal.signal(number, action or signal.SIG_DFL)
+
+    def on_signal(*_: object) -> None:
+        restore()
+        stop()
+
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGTERM, signal.SIGINT):
+            previous[number] = signal.signal(number, on_signal)
+    try:
+        yield
+    finally:
+        restore()
