@@ -1,13 +1,12 @@
-import shutil
 import socket
 import ssl
-import subprocess
 from contextlib import ExitStack
 
 import pytest
 from aiosmtpd.controller import Controller
 
 from onceward.destinations import open_destination
+from tests.mail.support import make_certificate
 
 
 class Mailbox:
@@ -90,14 +89,8 @@ def destination(free_port):
 @pytest.fixture(scope="session")
 def certificate(tmp_path_factory):
     """The path of a self-signed certificate for 127.0.0.1, and a server context that uses it."""
-    if not shutil.which("openssl"):
-        pytest.skip("install openssl to test TLS")
     folder = tmp_path_factory.mktemp("tls")
-    command = (
-        "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -keyout key.pem -out cert.pem "
-        "-subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    )
-    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    make_certificate(folder)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(folder / "cert.pem", folder / "key.pem")
     return str(folder / "cert.pem"), context

@@ -1,7 +1,10 @@
+import shutil
+import subprocess
 from email.message import EmailMessage
 from types import SimpleNamespace
 
 from onceward import mail
+from tests.support import skip_for_missing
 
 
 def letter(text="Thank you.", **headers):
@@ -19,3 +22,14 @@ def stored(message):
     """The queue message that `mail.send` makes of a mail."""
     outbox = SimpleNamespace(enqueue=lambda queue, payload, key: SimpleNamespace(payload=payload))
     return mail.send(outbox, message)
+
+
+def make_certificate(folder):
+    """Write cert.pem and key.pem, self-signed for 127.0.0.1."""
+    if not shutil.which("openssl"):
+        skip_for_missing("install openssl to test TLS")
+    command = (
+        "openssl req -x509 -newkey rsa:2048 -nodes -days 2 -keyout key.pem -out cert.pem "
+        "-subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    )
+    subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)

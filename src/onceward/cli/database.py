@@ -33,12 +33,17 @@ def required(url: str | None) -> str:
 def open_briefly(url: str | None) -> "Database":
     """A database for a command that someone is waiting on: it soon gives up connecting."""
     import logging
-    import os
 
     from onceward import Database, detect, retry
 
     # Only the last error is reported, not a warning for each attempt before it.
     logging.getLogger().addHandler(logging.NullHandler())
-    os.environ.setdefault("PGCONNECT_TIMEOUT", "3")
     policy = retry(on=detect.postgresql | detect.sqlite, attempts=2, deadline=2)
-    return Database(required(url), connect_retry=policy)
+    return Database(impatient(required(url)), connect_retry=policy)
+
+
+def impatient(url: str) -> str:
+    """`url`, with a short wait for a server that does not answer, unless it sets its own."""
+    if not url.startswith("postgres") or "connect_timeout=" in url:
+        return url
+    return f"{url.rstrip('?&')}{'&' if '?' in url else '?'}connect_timeout=3"

@@ -25,6 +25,7 @@ from onceward.transactions import Database, Transaction
 @contextmanager
 def temporary_schema(url: str) -> Iterator[tuple[str, str]]:
     """Yield a URL that sees only a new schema, and a description. Drop the schema afterwards."""
+    url = f"postgresql://{url.strip().partition('://')[2]}"  # libpq knows no postgresql+psycopg
     schema = f"onceward_demo_{secrets.token_hex(4)}"
     with psycopg.connect(url) as connection:
         info = connection.info

@@ -11,7 +11,7 @@ from threading import Event
 from typing import Any
 
 from onceward import events
-from onceward.cli.database import open_briefly
+from onceward.cli.database import impatient, open_briefly
 from onceward.cli.demo.screen import Screen
 from onceward.cli.demo.shop import Shop, address_of
 from onceward.cli.demo.stage import PATIENCE, Stage, Stalled
@@ -31,7 +31,7 @@ def play(url: str | None) -> bool:
         if url and not url.startswith("sqlite"):
             from onceward.cli.demo import postgresql
 
-            url, place = cleanup.enter_context(postgresql.temporary_schema(url))
+            url, place = cleanup.enter_context(postgresql.temporary_schema(impatient(url)))
             shop = Shop(postgresql=True)
             scenes += [postgresql.plain_retry_loop, postgresql.lost_commit_reply]
         else:
