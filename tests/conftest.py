@@ -48,3 +48,10 @@ def db(url):
         yield database
     finally:
         database.close()
+
+
+@pytest.fixture
+async def async_db(url):
+    async with onceward.AsyncDatabase(url) as database:
+        await database.migrate()
+        yield database

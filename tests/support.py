@@ -1,9 +1,14 @@
 """Helpers that every test may use."""
 
 import os
+import sqlite3
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 
 import pytest
+
+import onceward
 
 
 def wait_until(predicate, timeout=10):
@@ -21,3 +26,42 @@ def skip_for_missing(reason):
     if os.environ.get("ONCEWARD_TEST_NO_SKIP") == "1":
         pytest.fail(reason, pytrace=False)
     pytest.skip(reason)
+
+
+def query(url, sql):
+    """Run one statement on a connection of its own, apart from the code under test."""
+    if url.startswith("sqlite"):
+        connection = sqlite3.connect(url.removeprefix("sqlite:///"), 30, isolation_level=None)
+    else:
+        import psycopg
+
+        connection = psycopg.connect(url, autocommit=True)
+    with closing(connection):
+        cursor = connection.execute(sql)
+        return cursor.fetchall() if cursor.description else []
+
+
+def count(url, table):
+    return query(url, f"select count(*) from {table}")[0][0]
+
+
+def deliver(url, queue="events"):
+    """Run a worker until the queue is idle, and return the messages as it handled them."""
+    messages = []
+    with onceward.Database(url) as db:
+        worker = onceward.Worker(db)
+        worker.handler(queue)(messages.append)
+        worker.run(until_idle=True)
+    return messages
+
+
+@contextmanager
+def running(worker):
+    """Run a worker on a thread for the length of a block, and raise what it raised."""
+    with ThreadPoolExecutor(1) as pool:
+        finished = pool.submit(worker.run)
+        try:
+            yield worker
+        finally:
+            worker.stop()
+            finished.result(30)

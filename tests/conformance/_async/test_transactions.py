@@ -1,0 +1,148 @@
+"""What a transaction promises on every database."""
+
+import inspect
+
+import pytest
+
+import onceward
+from onceward import AsyncDatabase, backoff
+from tests.support import count, deliver, query
+
+
+@pytest.fixture(autouse=True)
+def orders(url):
+    query(url, "create table orders (id integer)")
+
+
+async def place_order(tx, order):
+    await tx.execute(f"insert into orders values ({order})")
+    return tx.enqueue("events", {"order": order}, key="customer-7", headers={"from": "shop"})
+
+
+async def test_a_commit_stores_the_row_and_its_message(async_db, url):
+    message_id = await async_db.run(place_order, 42)
+
+    assert query(url, "select id from orders") == [(42,)]
+    assert deliver(url) == [
+        onceward.Message(message_id, "events", "customer-7", {"order": 42}, {"from": "shop"}, 1)
+    ]
+
+
+async def test_an_error_stores_neither_and_runs_no_hook(async_db, url):
+    hooks = []
+
+    async def fail(tx):
+        await place_order(tx, 1)
+        tx.after_commit(lambda: hooks.append("ran"))
+        raise KeyError("out of stock")
+
+    with pytest.raises(KeyError, match="out of stock"):
+        await async_db.run(fail)
+    assert (count(url, "orders"), deliver(url), hooks) == (0, [], [])
+
+
+async def test_a_replay_keeps_only_its_last_attempt(async_db, url):
+    hooks, attempts = [], iter([1, 2, 3])
+
+    @async_db.transaction(retry=onceward.retry(on=KeyError, backoff=backoff.fixed(0)))
+    async def flaky(tx):
+        attempt = next(attempts)
+        await place_order(tx, attempt)
+        tx.after_commit(lambda: hooks.append(attempt))
+        if attempt < 3:
+            raise KeyError
+
+    await flaky()
+    assert query(url, "select id from orders") == [(3,)]
+    assert ([message.payload for message in deliver(url)], hooks) == ([{"order": 3}], [3])
+
+
+async def test_a_failing_hook_is_logged_and_stops_nothing(async_db, caplog):
+    hooks = []
+
+    async def work(tx):
+        tx.after_commit(lambda: 1 / 0)
+        tx.after_commit(lambda: hooks.append("ran"))
+        return "result"
+
+    assert (await async_db.run(work), hooks) == ("result", ["ran"])
+    assert "after_commit hook failed" in caplog.text
+
+
+async def test_messages_keep_the_order_in_which_they_were_enqueued(async_db, url):
+    async def work(tx):
+        ids = [tx.enqueue("events", 0, key="a")]
+        for n in range(1, 20):
+            tx.enqueue("other", None)
+            ids.append(tx.enqueue("events", n, key="a"))
+        return ids + tx.enqueue_many("events", range(20, 25_000), key="a")
+
+    ids = await async_db.run(work)
+    messages = deliver(url)
+    assert [message.payload for message in messages] == list(range(25_000))
+    assert [message.id for message in messages] == ids
+    assert len(set(ids)) == 25_000
+
+
+async def test_keys_and_headers_stay_text(async_db, url):
+    keys = ["NULL", 'a"b\\c', "{x,y}", "'; drop table orders; --", " 日本語 ", "%s $1 ?1"]
+    headers = {'"\\': "line\nbreak\0"}
+
+    await async_db.run(lambda tx: tx.enqueue_many("events", keys, key=str, headers=headers))
+    found = {message.key: (message.payload, message.headers) for message in deliver(url)}
+    assert found == {key: (key, headers) for key in keys}
+
+
+async def test_a_payload_that_cannot_be_encoded_leaves_nothing_half_written(async_db, url):
+    async def work(tx):
+        await place_order(tx, 1)
+        tx.enqueue_many("events", [1, 2, object()])
+
+    with pytest.raises(onceward.InvalidMessage, match="type object"):
+        await async_db.run(work)
+    assert (count(url, "orders"), deliver(url)) == (0, [])
+
+
+async def test_a_transaction_inside_another_is_refused(async_db, url):
+    async def outer(tx):
+        await async_db.run(place_order, 1)
+
+    with pytest.raises(onceward.TransactionError, match="inside another"):
+        await async_db.run(outer)
+    assert count(url, "orders") == 0
+
+
+async def test_tx_is_useless_once_its_function_has_returned(async_db):
+    tx = await async_db.run(lambda tx: tx)
+    with pytest.raises(onceward.TransactionError, match="is over"):
+        tx.enqueue("events", 1)
+
+
+async def test_a_generator_is_refused_rather_than_committed_unrun(async_db):
+    with pytest.raises(onceward.TransactionError, match="generator"):
+        await async_db.run(lambda tx: (tx.enqueue("events", n) for n in range(3)))
+
+
+async def test_a_decorated_function_shows_its_signature_without_tx(async_db):
+    assert str(inspect.signature(async_db.transaction(place_order))) == "(order)"
+
+
+async def test_a_misspelt_option_gets_the_nearest_name(async_db):
+    with pytest.raises(onceward.ConfigurationError, match="Did you mean 'isolation'"):
+        async_db.transaction(isolaton="serializable")
+
+
+async def test_an_unmigrated_database_is_refused_before_the_function_runs(url):
+    async with AsyncDatabase(url) as db:
+        with pytest.raises(onceward.SchemaError, match="onceward migrate"):
+            await db.run(place_order, 1)
+        assert count(url, "orders") == 0
+        assert [await db.migrate(), await db.migrate()] == [True, False]
+
+
+async def test_a_newer_schema_is_refused(async_db, url):
+    query(url, "update onceward_schema set version = 99")
+    with pytest.raises(onceward.SchemaError, match=r"version 99.*Upgrade"):
+        await async_db.run(place_order, 1)
+    with pytest.raises(onceward.SchemaError, match="version 99"):
+        await async_db.migrate()

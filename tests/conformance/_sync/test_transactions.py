@@ -1,0 +1,149 @@
+# Generated from ../_async/test_transactions.py by scripts/generate_sync.py.
+"""What a transaction promises on every database."""
+
+import inspect
+
+import pytest
+
+import onceward
+from onceward import Database, backoff
+from tests.support import count, deliver, query
+
+
+@pytest.fixture(autouse=True)
+def orders(url):
+    query(url, "create table orders (id integer)")
+
+
+def place_order(tx, order):
+    tx.execute(f"insert into orders values ({order})")
+    return tx.enqueue("events", {"order": order}, key="customer-7", headers={"from": "shop"})
+
+
+def test_a_commit_stores_the_row_and_its_message(db, url):
+    message_id = db.run(place_order, 42)
+
+    assert query(url, "select id from orders") == [(42,)]
+    assert deliver(url) == [
+        onceward.Message(message_id, "events", "customer-7", {"order": 42}, {"from": "shop"}, 1)
+    ]
+
+
+def test_an_error_stores_neither_and_runs_no_hook(db, url):
+    hooks = []
+
+    def fail(tx):
+        place_order(tx, 1)
+        tx.after_commit(lambda: hooks.append("ran"))
+        raise KeyError("out of stock")
+
+    with pytest.raises(KeyError, match="out of stock"):
+        db.run(fail)
+    assert (count(url, "orders"), deliver(url), hooks) == (0, [], [])
+
+
+def test_a_replay_keeps_only_its_last_attempt(db, url):
+    hooks, attempts = [], iter([1, 2, 3])
+
+    @db.transaction(retry=onceward.retry(on=KeyError, backoff=backoff.fixed(0)))
+    def flaky(tx):
+        attempt = next(attempts)
+        place_order(tx, attempt)
+        tx.after_commit(lambda: hooks.append(attempt))
+        if attempt < 3:
+            raise KeyError
+
+    flaky()
+    assert query(url, "select id from orders") == [(3,)]
+    assert ([message.payload for message in deliver(url)], hooks) == ([{"order": 3}], [3])
+
+
+def test_a_failing_hook_is_logged_and_stops_nothing(db, caplog):
+    hooks = []
+
+    def work(tx):
+        tx.after_commit(lambda: 1 / 0)
+        tx.after_commit(lambda: hooks.append("ran"))
+        return "result"
+
+    assert (db.run(work), hooks) == ("result", ["ran"])
+    assert "after_commit hook failed" in caplog.text
+
+
+def test_messages_keep_the_order_in_which_they_were_enqueued(db, url):
+    def work(tx):
+        ids = [tx.enqueue("events", 0, key="a")]
+        for n in range(1, 20):
+            tx.enqueue("other", None)
+            ids.append(tx.enqueue("events", n, key="a"))
+        return ids + tx.enqueue_many("events", range(20, 25_000), key="a")
+
+    ids = db.run(work)
+    messages = deliver(url)
+    assert [message.payload for message in messages] == list(range(25_000))
+    assert [message.id for message in messages] == ids
+    assert len(set(ids)) == 25_000
+
+
+def test_keys_and_headers_stay_text(db, url):
+    keys = ["NULL", 'a"b\\c', "{x,y}", "'; drop table orders; --", " 日本語 ", "%s $1 ?1"]
+    headers = {'"\\': "line\nbreak\0"}
+
+    db.run(lambda tx: tx.enqueue_many("events", keys, key=str, headers=headers))
+    found = {message.key: (message.payload, message.headers) for message in deliver(url)}
+    assert found == {key: (key, headers) for key in keys}
+
+
+def test_a_payload_that_cannot_be_encoded_leaves_nothing_half_written(db, url):
+    def work(tx):
+        place_order(tx, 1)
+        tx.enqueue_many("events", [1, 2, object()])
+
+    with pytest.raises(onceward.InvalidMessage, match="type object"):
+        db.run(work)
+    assert (count(url, "orders"), deliver(url)) == (0, [])
+
+
+def test_a_transaction_inside_another_is_refused(db, url):
+    def outer(tx):
+        db.run(place_order, 1)
+
+    with pytest.raises(onceward.TransactionError, match="inside another"):
+        db.run(outer)
+    assert count(url, "orders") == 0
+
+
+def test_tx_is_useless_once_its_function_has_returned(db):
+    tx = db.run(lambda tx: tx)
+    with pytest.raises(onceward.TransactionError, match="is over"):
+        tx.enqueue("events", 1)
+
+
+def test_a_generator_is_refused_rather_than_committed_unrun(db):
+    with pytest.raises(onceward.TransactionError, match="generator"):
+        db.run(lambda tx: (tx.enqueue("events", n) for n in range(3)))
+
+
+def test_a_decorated_function_shows_its_signature_without_tx(db):
+    assert str(inspect.signature(db.transaction(place_order))) == "(order)"
+
+
+def test_a_misspelt_option_gets_the_nearest_name(db):
+    with pytest.raises(onceward.ConfigurationError, match="Did you mean 'isolation'"):
+        db.transaction(isolaton="serializable")
+
+
+def test_an_unmigrated_database_is_refused_before_the_function_runs(url):
+    with Database(url) as db:
+        with pytest.raises(onceward.SchemaError, match="onceward migrate"):
+            db.run(place_order, 1)
+        assert count(url, "orders") == 0
+        assert [db.migrate(), db.migrate()] == [True, False]
+
+
+def test_a_newer_schema_is_refused(db, url):
+    query(url, "update onceward_schema set version = 99")
+    with pytest.raises(onceward.SchemaError, match=r"version 99.*Upgrade"):
+        db.run(place_order, 1)
+    with pytest.raises(onceward.SchemaError, match="version 99"):
+        db.migrate()
