@@ -126,7 +126,7 @@ def test_one_shot_commands_give_up_on_an_unreachable_database(cli, command, list
 
 
 @pytest.mark.parametrize("command", ["status", "demo"])
-def test_a_password_that_the_driver_quotes_is_hidden(cli, command):
+def test_a_malformed_url_does_not_show_its_password(cli, command):
     url = "postgresql://app:hunter2%zz@127.0.0.1:1/shop"
     assert "hunter2" not in the_one_line(cli(command, "--db", url))
 

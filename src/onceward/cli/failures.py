@@ -1,10 +1,7 @@
 """Expected failures, as one line on stderr with no traceback and no password."""
 
-import re
 import sys
-from collections.abc import Iterable
 from typing import Any
-from urllib.parse import unquote
 
 import typer
 from typer.core import TyperCommand
@@ -12,7 +9,6 @@ from typer.core import TyperCommand
 from onceward.errors import OncewardError
 
 _DRIVERS = ("sqlite3", "psycopg")
-_PASSWORD = re.compile(r"://[^:/]*:(.*)@|password=([^&\s]*)")
 
 
 class PlainFailures(TyperCommand):
@@ -28,8 +24,8 @@ class PlainFailures(TyperCommand):
             if not isinstance(error, (OncewardError, *_driver_errors())):
                 raise
             source = "" if isinstance(error, OncewardError) else "The database failed: "
-            text = _hide_passwords(str(error), map(str, ctx.params.values()))
-            typer.echo(f"Error: {source}{printable(' '.join(text.split()))}", err=True)
+            text = printable(" ".join(str(error).split()))
+            typer.echo(f"Error: {source}{text}", err=True)
             raise typer.Exit(1) from None
 
 
@@ -41,13 +37,3 @@ def printable(text: str) -> str:
 def _driver_errors() -> list[type[Exception]]:
     # A driver that nobody imported has raised nothing.
     return [sys.modules[name].Error for name in _DRIVERS if name in sys.modules]
-
-
-def _hide_passwords(text: str, urls: Iterable[str]) -> str:
-    for url in urls:
-        for password in map("".join, _PASSWORD.findall(url)):
-            # A driver splits a badly escaped password, and quotes a piece as the host or port.
-            pieces = re.split(r"[@/:?#,]", password)
-            for secret in filter(None, [password, unquote(password), *pieces]):
-                text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
-    return text
