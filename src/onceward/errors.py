@@ -44,6 +44,12 @@ class OutcomeUnknown(NeverRetried):
 class TransactionEnded(NeverRetried):
     """The function committed or rolled back by itself, so part of its work may be stored."""
 
+    def __str__(self) -> str:
+        return (
+            "The function committed or rolled back by itself. What it committed stays, nothing "
+            "was enqueued, and it was not replayed. Return to commit, and raise to roll back."
+        )
+
 
 class TransactionError(OncewardError):
     """A transaction was used in a way that cannot be made safe. Nothing was committed."""

@@ -9,6 +9,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Callable, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from itertools import repeat
 from operator import eq
 from typing import Any
 from uuid import UUID
@@ -41,7 +42,7 @@ def encode(payload: object) -> bytes:
             raise InvalidMessage(
                 "The payload holds text with a lone surrogate. Send it as bytes."
             ) from None
-    elif len(data) > 2 * MAX_DEPTH:
+    elif len(data) > 2 * MAX_DEPTH and data.count(b"{") + data.count(b"[") > MAX_DEPTH:
         _check_depth([payload])
     if len(data) > MAX_BYTES:
         raise InvalidMessage(
@@ -58,9 +59,12 @@ def encode_all(payloads: Sequence[object]) -> list[bytes]:
         plain = all(map(eq, map(_from_json, encoded), payloads))
     except _NOT_JSON:
         plain = False
-    if not plain or max(map(len, encoded), default=0) > MAX_BYTES:
+    if not plain or (longest := max(map(len, encoded), default=0)) > MAX_BYTES:
         return list(map(encode, payloads))
-    _check_depth(payloads)
+    if longest > 2 * MAX_DEPTH:
+        objects, arrays = (max(map(bytes.count, encoded, repeat(opener))) for opener in b"{[")
+        if objects + arrays > MAX_DEPTH:
+            _check_depth(payloads)
     return encoded
 
 

@@ -20,6 +20,7 @@ MAX_HEADER_BYTES = 64 * 1024
 
 Key = str | int | UUID
 
+_ID_SUFFIXES = [f"{byte:02x}" for byte in range(256)]
 _QUEUE_NAME = re.compile(r"[\w.:/@-]{1,100}")
 _UNSTORABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
 
@@ -135,7 +136,9 @@ def _new_id() -> str:
 
 
 def _new_ids(count: int) -> list[str]:
-    """UUIDs that count up from a random one, which is cheaper than drawing each."""
-    first = _new_id()
-    prefix, start = first[:24], int(first[24:], 16) // 2
-    return [f"{prefix}{number:012x}" for number in range(start, start + count)]
+    """UUIDs in runs that differ only in their last byte, which is cheaper than drawing each."""
+    ids: list[str] = []
+    while len(ids) < count:
+        prefix = _new_id()[:-2]
+        ids += [prefix + suffix for suffix in _ID_SUFFIXES[: count - len(ids)]]
+    return ids

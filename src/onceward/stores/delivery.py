@@ -28,6 +28,8 @@ class Row(Struct, gc=False):
     size: int
     # How many workers died while they were known to hold it.
     crashes: int
+    # Where the row lay when it was read, if the store has a shortcut to it.
+    address: str | None
     # The rest belong to a parked message.
     hold: str | None = None
     attempts: int = 0
@@ -56,6 +58,13 @@ class Survey(Struct):
     last_position: int
     epoch: str
     writers: frozenset[str | None]
+
+
+def has_work(run: Callable[..., list[Rows]], floors: Mapping[str, Mapping[int, int]]) -> bool:
+    """Whether any of these queues has a message due or running, in one snapshot of them all."""
+    starts = [(q, lane, floors[q].get(lane, 0)) for q in floors for lane in range(LANES)]
+    columns = map(list, zip(*starts, strict=True))
+    return bool(run(("use_indexes",), ("find_work", list(floors), *columns))[1])
 
 
 class Delivery:
@@ -126,6 +135,11 @@ class Delivery:
             row.payload = payloads.get(row.position, b"")
 
     def delete(self, rows: list[Row]) -> None:
+        if len(addresses := [row.address for row in rows if row.address]) == len(rows):
+            ids = [row.id for row in rows]
+            [[(deleted,)]] = self._write(("delete_at_addresses", addresses, ids))
+            if deleted == len(rows):
+                return
         self._write(*self._calls("delete_messages", rows, lambda part: [row.id for row in part]))
 
     def set_crashes(self, rows: list[Row], crashes: int) -> None:

@@ -9,21 +9,19 @@ import struct
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate, count
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import psycopg
-from psycopg import pq, waiting
+from psycopg import pq
 from psycopg.abc import PQGen
 from psycopg.adapt import Transformer
 from psycopg.errors import error_from_result
-from psycopg.pq.abc import PGconn, PGresult
+from psycopg.pq.abc import PGresult
 from psycopg.waiting import Ready, Wait
 
 from onceward.stores.base import Call, Mode, Refused, Rows
 from onceward.stores.dialect import load_dialect
-
-T = TypeVar("T")
 
 _STATEMENTS = {name: sql.encode() for name, sql in load_dialect("postgresql").statements.items()}
 _FAILED = (pq.ExecStatus.FATAL_ERROR, pq.ExecStatus.PIPELINE_ABORTED)
@@ -185,13 +183,3 @@ def begin_script(mode: Mode) -> bytes:
 
 def _ms(seconds: float) -> int:
     return min(math.ceil(seconds * 1000), 2**31 - 1)
-
-
-# Not the connection's own `wait`, which answers an interruption by cancelling the statement.
-# A cancelled COMMIT can succeed without waiting for its standby.
-def wait(exchange: PQGen[T], pgconn: PGconn) -> T:
-    return waiting.wait(exchange, pgconn.socket, interval=0.1)
-
-
-async def async_wait(exchange: PQGen[T], pgconn: PGconn) -> T:
-    return await waiting.wait_async(exchange, pgconn.socket, interval=60)

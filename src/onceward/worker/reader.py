@@ -13,6 +13,8 @@ MAX_BYTES = 32 * 1024 * 1024
 # In a recovery, this stands beside the lanes for all parked messages.
 PARKED = -1
 
+# A quarter, so that one batch is read while another runs and a third is deleted.
+_MAX_READ = MAX_ROWS // 4
 _MAX_ROWS_OF_PARKED_KEY = 1024
 _FIRST_POLL, _LAST_POLL = 0.002, 0.25
 
@@ -26,7 +28,7 @@ class Reader:
         self._floors = floors
         self._slots = slots
         self._capacity = MAX_ROWS
-        self._limit = MAX_ROWS
+        self._limit = _MAX_READ
         self._backlogged = 0
         self._interval = _FIRST_POLL
         self._read_at = 0.0
@@ -51,7 +53,7 @@ class Reader:
     def has_room(self) -> bool:
         held = len(self._scheduler.held)
         bytes_to_spare = sum(self._scheduler.large.values()) <= MAX_BYTES // 2
-        return held <= self._capacity // 2 and (bytes_to_spare or held < self._slots)
+        return held <= self._capacity * 3 // 4 and (bytes_to_spare or held < self._slots)
 
     def read(self, lanes: list[int]) -> None:
         """Read whatever is due."""
@@ -119,7 +121,7 @@ class Reader:
         """Keep as many of the first rows as fit in memory, and always one."""
         large: list[Row] = []
         spare = MAX_BYTES - sum(self._scheduler.large.values())
-        self._limit = min(2 * self._limit, MAX_ROWS)
+        self._limit = min(2 * self._limit, _MAX_READ)
         for index in [index for index, row in enumerate(rows) if row.size > INLINE_BYTES]:
             spare -= rows[index].size
             if spare < 0 and large:

@@ -50,6 +50,11 @@ class Session:
         self.leased = False
         self.idle = False
 
+    @property
+    def floors(self) -> dict[int, int]:
+        """Where the unread messages start in each lane that we read."""
+        return {lane: self._pump.floors.of[lane] for lane in self._lanes}
+
     def wake(self) -> None:
         self._pump.reader.look_again()
         self._pump.results.wake.set()

@@ -7,9 +7,9 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from time import monotonic
 
-from onceward.message.outgoing import LANES
 from onceward.stores._sync.pool import Pool
 from onceward.stores.base import Refused
+from onceward.stores.delivery import has_work
 from onceward.transactions import AsyncDatabase, Database
 from onceward.worker.handler import Handler, log
 from onceward.worker.session import Session
@@ -70,11 +70,12 @@ class Shift:
             session.stop()
 
     def _is_idle(self) -> bool:
-        if not all(session.idle for session in list(self._sessions.values())):
+        sessions = self._sessions.copy()
+        if len(sessions) < len(self._handlers) or not all(s.idle for s in sessions.values()):
             return False
-        queues = [handler.queue for handler in self._handlers]
+        floors = {queue: session.floors for queue, session in sessions.items()}
         with suppress(Exception):  # The sessions report a fault of the database.
-            return not self._pool.run(("use_indexes",), ("find_work", queues, [*range(LANES)]))[1]
+            return not has_work(self._pool.run, floors)
         return False
 
     def _serve(self, handler: Handler) -> None:

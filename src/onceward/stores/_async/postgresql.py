@@ -10,7 +10,8 @@ from psycopg.pq import TransactionStatus
 
 from onceward.stores._async.connection import AsyncConnection
 from onceward.stores.base import REPLY_TIMEOUT, Call, Mode, Rows, State
-from onceward.stores.pipeline import Pipeline, async_wait, begin_script
+from onceward.stores.pipeline import Pipeline, begin_script
+from onceward.stores.waiting import async_wait
 from onceward.stores.watchdog import watch
 
 

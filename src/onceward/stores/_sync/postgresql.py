@@ -11,7 +11,8 @@ from psycopg.pq import TransactionStatus
 
 from onceward.stores._sync.connection import Connection
 from onceward.stores.base import REPLY_TIMEOUT, Call, Mode, Rows, State
-from onceward.stores.pipeline import Pipeline, wait, begin_script
+from onceward.stores.pipeline import Pipeline, begin_script
+from onceward.stores.waiting import wait
 from onceward.stores.watchdog import watch
 
 

@@ -68,7 +68,7 @@ where relation = 'onceward_messages'::regclass and mode = 'RowExclusiveLock'
 -- would hide reused positions. A large payload is left for read_payloads.
 select message.* from unnest($2::smallint[], $3::bigint[]) as start (lane, floor), lateral (
     select lane, position, id::text, key, case when octet_length(payload) <= $7 then payload end,
-        headers, octet_length(payload), crashes
+        headers, octet_length(payload), crashes, ctid::text
     from onceward_messages
     where lane = start.lane and queue = $1 and position > start.floor
         and position not in (select unnest($4::bigint[]))
@@ -88,6 +88,15 @@ select wanted.position, (
     select payload from onceward_parked
     where queue = $1 and hold = wanted.hold and position = wanted.position
 ) from unnest($2::text[], $3::bigint[]) as wanted (hold, position);
+
+-- name: delete_at_addresses
+-- Less than half the cost of going through the index. A row that has moved is missed, and the
+-- id protects whichever row has taken its place. IS TRUE keeps the test from becoming a join.
+with deleted as (
+    delete from onceward_messages
+    where ctid = any($1::tid[]) and (id in (select unnest($2::uuid[]))) is true returning 1
+)
+select count(*) from deleted;
 
 -- name: delete_messages
 -- The id too, because a restored or promoted server hands out positions again.
@@ -170,7 +179,7 @@ update onceward_holds set due_at = now() where ctid = any(array(
 -- name: read_parked
 select message.* from unnest($2::text[]) as wanted (hold), lateral (
     select lane, position, id::text, key, case when octet_length(payload) <= $4 then payload end,
-        headers, octet_length(payload), crashes, hold, attempts,
+        headers, octet_length(payload), crashes, null::text, hold, attempts,
         coalesce(extract(epoch from now() - first_failed_at)::float8, 0)
     from onceward_parked where queue = $1 and hold = wanted.hold order by position limit $3
 ) as message;
@@ -183,10 +192,13 @@ delete from onceward_holds where ctid = any(array(
 ));
 
 -- name: find_work
--- Whether any worker has something due or running on these queues.
-select 1 from unnest($1::text[]) as wanted (queue)
-where exists(
-    select from unnest($2::smallint[]) as each (lane)
-    where (select 1 from onceward_messages where lane = each.lane and queue = wanted.queue limit 1) = 1
-) or exists(select from onceward_holds where queue = wanted.queue and due_at <= now())
+-- Whether any worker has something due or running on the queues $1. The rest gives a floor for
+-- each of their lanes.
+select 1 from unnest($2::text[], $3::smallint[], $4::bigint[]) as start (queue, lane, floor)
+where (
+    select 1 from onceward_messages
+    where lane = start.lane and queue = start.queue and position > start.floor limit 1
+) = 1
+union all
+select 1 from onceward_holds where queue = any($1::text[]) and due_at <= now()
 limit 1;

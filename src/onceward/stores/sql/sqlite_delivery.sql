@@ -52,7 +52,7 @@ select null where false;
 -- name: read_lanes
 -- CROSS JOIN fixes the join order, and IN visits its positions in ascending order.
 select lane, position, message.id, message.key, case when length(payload) <= ?7 then cast(payload as blob) end,
-    headers, length(payload), crashes
+    headers, length(payload), crashes, null
 from json_each(?2) as start cross join onceward_messages as message
 where position in (
     select position from onceward_messages
@@ -119,7 +119,7 @@ update onceward_holds set due_at = julianday('now') where queue = ?1 and hold in
 
 -- name: read_parked
 select lane, position, message.id, message.key, case when length(payload) <= ?4 then cast(payload as blob) end,
-    headers, length(payload), crashes, hold, attempts,
+    headers, length(payload), crashes, null, hold, attempts,
     coalesce((julianday('now') - first_failed_at) * 86400, 0)
 from json_each(?2) as wanted cross join onceward_parked as message
 where position in (
@@ -133,9 +133,9 @@ delete from onceward_holds where queue = ?1 and hold in (select value from json_
 
 -- name: find_work
 -- Whether any worker has something due or running on these queues.
-select 1 from json_each(?1) as wanted
-where exists(
-    select 1 from onceward_messages
-    where lane in (select value from json_each(?2)) and queue = wanted.value
-) or exists(select 1 from onceward_holds where queue = wanted.value and due_at <= julianday('now'))
+select 1 from onceward_messages
+where lane in (select value from json_each(?3)) and queue in (select value from json_each(?1))
+union all
+select 1 from onceward_holds
+where queue in (select value from json_each(?1)) and due_at <= julianday('now')
 limit 1;
