@@ -5,13 +5,11 @@ generators yield what to wait for, so one copy serves threads and event loops.
 """
 
 import math
-import struct
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate, count
 from typing import Any
 
-import msgspec
 import psycopg
 from psycopg import pq
 from psycopg.abc import PQGen
@@ -20,15 +18,14 @@ from psycopg.errors import error_from_result
 from psycopg.pq.abc import PGresult
 from psycopg.waiting import Ready, Wait
 
+from onceward.stores.arrays import array_encoders
 from onceward.stores.base import Call, Mode, Refused, Rows
 from onceward.stores.dialect import load_dialect
 
 _STATEMENTS = {name: sql.encode() for name, sql in load_dialect("postgresql").statements.items()}
+_ARRAYS = {name: array_encoders(sql.decode()) for name, sql in _STATEMENTS.items()}
 _FAILED = (pq.ExecStatus.FATAL_ERROR, pq.ExecStatus.PIPELINE_ABORTED)
 _SYNC = pq.ExecStatus.PIPELINE_SYNC
-_BYTEA_OID = 17
-_length = struct.Struct("!i").pack
-_to_json = msgspec.json.Encoder().encode
 
 
 class Pipeline:
@@ -81,7 +78,7 @@ class Pipeline:
         name = call[0]
         values: list[bytes | None] = []
         formats = []
-        for param in call[1:]:
+        for number, param in enumerate(call[1:], 1):
             kind = type(param)
             binary = 0
             if kind is str:
@@ -89,8 +86,7 @@ class Pipeline:
             elif kind is bytes:
                 binary = 1
             elif kind is list:
-                binary = int(bool(param) and type(param[0]) is bytes)
-                param = _binary_array(param) if binary else _text_array(param)
+                param, binary = _ARRAYS[name][number](param)
             elif param is not None:
                 param = str(param).encode()
             values.append(param)
@@ -149,19 +145,6 @@ class Pipeline:
         rows = self._loader.load_rows(0, result.ntuples, tuple)
         self._loader.set_pgresult(None)
         return rows
-
-
-def _text_array(values: list[Any]) -> bytes:
-    # Without control characters, which keys may not hold, JSON quotes text as PostgreSQL does.
-    return b"{%b}" % _to_json(values)[1:-1]
-
-
-def _binary_array(values: list[bytes]) -> bytes:
-    parts = [b""] * (2 * len(values) + 1)
-    parts[0] = struct.pack("!5i", 1, 0, _BYTEA_OID, len(values), 1)
-    parts[1::2] = map(_length, map(len, values))
-    parts[2::2] = values
-    return b"".join(parts)
 
 
 @lru_cache(256)

@@ -1,5 +1,6 @@
 """The PostgreSQL store."""
 
+import os
 from collections.abc import Iterator
 from threading import Event
 from typing import Any
@@ -29,6 +30,8 @@ class PostgresStore(Store):
 
     def __init__(self, options: dict[str, Any]) -> None:
         self._options: dict[str, Any] = _DEFAULTS | options | {"client_encoding": "utf8"}
+        if "connect_timeout" not in options and "PGCONNECT_TIMEOUT" in os.environ:
+            del self._options["connect_timeout"]
 
     def connect(self) -> PostgresConnection:
         return PostgresConnection.open(self._options)

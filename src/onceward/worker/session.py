@@ -27,6 +27,7 @@ from onceward.worker.pump import Pump
 _SURVEY_INTERVAL = 0.25
 # A lane that a long handler keeps from leaving goes back to work, and another leaves instead.
 _HANDOVER_PATIENCE = 1.0
+_FAILURES_WHEN_STOPPING = 8  # About two seconds.
 
 
 class Session:
@@ -192,14 +193,14 @@ class Session:
         threading.Thread(target=guarded, name=name, daemon=True).start()
 
     def _persist(self, *calls: Call) -> list[Rows]:
-        """Repeat until the database answers. Give up only if stopping with the lease run out."""
+        """Repeat until the database answers. When stopping, leave it to the next worker instead."""
         for failures in count():
             try:
                 return self._pool.run(*calls, timeout=REPLY_TIMEOUT * (1 + min(failures, 10)))
             except (Refused, SchemaError):
                 raise
             except Exception as error:
-                if self._error or (self.gate.closed and monotonic() > self.gate.leased_until):
+                if self._error or (self.gate.closed and failures > _FAILURES_WHEN_STOPPING):
                     raise self._error or Refused from error
                 if failures % 30 == 0:
                     reason = str(error).partition("\n")[0]  # The rest may quote a row.

@@ -1,0 +1,53 @@
+"""Lists as PostgreSQL array parameters, without a Python call for each element.
+
+The server reads the binary form of text and UUIDs in half the time of the quoted one.
+"""
+
+import re
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+# The parameter's bytes, and 1 if they are in binary form.
+Encoder = Callable[[list[Any]], tuple[bytes, int]]
+
+_BYTEA, _TEXT, _UUID = 17, 25, 2950
+_header = struct.Struct("!5i").pack
+_length = struct.Struct("!i").pack
+_NULL = _length(-1)
+
+
+def array_encoders(sql: str) -> dict[int, Encoder]:
+    """An encoder for each parameter that `sql` casts to an array, by its number."""
+    casts = re.findall(r"\$(\d+)::(\w+)\[\]", sql)
+    return {int(number): _ENCODERS.get(element, _literal) for number, element in casts}
+
+
+def _literal(values: list[Any]) -> tuple[bytes, int]:
+    """For numbers and row addresses, which JSON writes as PostgreSQL does."""
+    return b"{%b}" % msgspec.json.encode(values)[1:-1], 0
+
+
+def _bytes(values: list[Any], element: int = _BYTEA) -> tuple[bytes, int]:
+    parts = [_header(1, 0, element, len(values), 1)] * (2 * len(values) + 1)
+    parts[1::2] = map(_length, map(len, values))
+    parts[2::2] = values
+    return b"".join(parts), 1
+
+
+def _texts(values: list[Any]) -> tuple[bytes, int]:
+    try:
+        return _bytes(list(map(str.encode, values)), _TEXT)
+    except TypeError:  # Some are None.
+        items = [_NULL if v is None else _length(len(data := v.encode())) + data for v in values]
+        return _header(1, 1, _TEXT, len(values), 1) + b"".join(items), 1
+
+
+def _uuids(values: list[Any]) -> tuple[bytes, int]:
+    items = bytes.fromhex("00000010".join(["", *values]).replace("-", ""))
+    return _header(1, 0, _UUID, len(values), 1) + items, 1
+
+
+_ENCODERS: dict[str, Encoder] = {"bytea": _bytes, "text": _texts, "uuid": _uuids}
