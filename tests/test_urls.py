@@ -17,6 +17,8 @@ import onceward
         "postgresql://app:hunter2@127.0.0.1:port/shop",
         "postgresql://app:x@hunter2@127.0.0.1/shop",
         "postgresql://app:hunter2%zz@127.0.0.1/shop",
+        "postgresql://app:p@hunter2/x@127.0.0.1/shop",
+        "postgresql://app:123/hunter2@127.0.0.1/shop",
         "postgresql://app:hunter2/x@127.0.0.1/shop",
         "postgresql://app:hunter2@127.0.0.1/shop?colour=red",
     ],

@@ -53,7 +53,7 @@ def test_a_retry_keeps_its_id_and_its_place(db):
 def test_a_wait_is_stored_and_outlives_its_worker(db, url):
     enqueue(db, "A1", "A2", "B1")
     worker = Worker(db)
-    in_an_hour = onceward.retry(on=Exception, deadline=None, backoff=backoff.fixed(3600))
+    in_an_hour = onceward.retry(on=Exception, backoff=backoff.fixed(3600))
     worker.handler("events", retry=in_an_hour)(lambda message: 1 / (message.payload != "A1"))
     worker.run(until_idle=True)
 

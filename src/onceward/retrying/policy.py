@@ -19,6 +19,12 @@ P = ParamSpec("P")
 R = TypeVar("R")
 OnRetry = Callable[[int, float, Exception], object]
 
+
+class DefaultDeadline(float):
+    """A deadline that nobody chose. It suits a call that waits, but not a stored message."""
+
+
+_DEFAULT_DEADLINE = DefaultDeadline(30)
 _DEFAULT_BACKOFF = exponential(0.1, cap=5)
 _BACKOFF_MAKERS: tuple[object, ...] = (fixed, incremental, exponential)
 _OPTIONS = ("on", "attempts", "deadline", "backoff", "on_retry")
@@ -28,7 +34,7 @@ def retry(
     *,
     on: Transient,
     attempts: int | None = 5,
-    deadline: Duration | None = 30,
+    deadline: Duration | None = _DEFAULT_DEADLINE,
     backoff: Backoff = _DEFAULT_BACKOFF,
     on_retry: OnRetry | None = None,
 ) -> Policy:
@@ -71,7 +77,11 @@ class Policy:
             )
         self.on = Detector(on)
         self.attempts = attempts
-        self.deadline = None if deadline is None else seconds(deadline, "deadline")
+        self.deadline = (
+            deadline
+            if deadline is None or isinstance(deadline, DefaultDeadline)
+            else seconds(deadline, "deadline")
+        )
         self.backoff = backoff
         self.on_retry = on_retry
 

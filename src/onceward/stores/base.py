@@ -51,6 +51,8 @@ class Store(ABC):
     dialect: Dialect
     # Whether a reply can be lost, so that a commit needs a receipt and a session can be orphaned.
     remote: bool
+    # The base of the driver's errors.
+    error: type[Exception]
 
     @abstractmethod
     def connect(self) -> Connection: ...

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import queue
+import threading
 import time
 from collections.abc import Awaitable
 from typing import Annotated, Any, TypeAlias, TypeVar
@@ -15,6 +16,8 @@ T = TypeVar("T")
 AsyncResult: TypeAlias = Awaitable[T] | T
 Result: TypeAlias = Annotated[T, "not awaitable"]
 
+AsyncLock = asyncio.Lock
+Lock = threading.Lock
 async_sleep = asyncio.sleep
 sleep = time.sleep
 

@@ -1,6 +1,7 @@
 """The PostgreSQL store."""
 
 import os
+import re
 from collections.abc import Iterator
 from threading import Event
 from typing import Any
@@ -27,6 +28,7 @@ _DEFAULTS = {
 class PostgresStore(Store):
     dialect = load_dialect("postgresql")
     remote = True
+    error = psycopg.Error
 
     def __init__(self, options: dict[str, Any]) -> None:
         self._options: dict[str, Any] = _DEFAULTS | options | {"client_encoding": "utf8"}
@@ -63,8 +65,8 @@ def open_store(location: str) -> PostgresStore:
         valid = all(not port or 0 < int(port) < 65536 for port in ports)
     except (psycopg.ProgrammingError, ValueError):
         valid = False
-    # An @ in the host is the tail of a password, which a connection error would then print.
-    if not valid or "@" in str(options.get("host", ""))[1:]:
+    # A later @ ends a password, part of which a connection error would print as the host.
+    if not valid or re.match(r"[^@/]*[@/][^=]*@", location):
         raise ConfigurationError(
             "The PostgreSQL URL is not valid. Write postgresql://user:password@host:5432/name, "
             "with only libpq's options, and percent-encode any @ / ? # or % in the password."

@@ -20,6 +20,7 @@ from onceward.stores._sync.connection import Connection
 from onceward.stores.base import Call, Mode, Refused, Rows, State, Store
 from onceward.stores.dialect import load_dialect
 from onceward.stores.threaded import ThreadedConnection
+from onceward.stores.watchdog import watch
 
 _DIALECT = load_dialect("sqlite")
 # How long SQLite waits for a lock before the retry policy takes over.
@@ -29,6 +30,7 @@ _BUSY_TIMEOUT = 2.0
 class SqliteStore(Store):
     dialect = _DIALECT
     remote = False
+    error = sqlite3.Error
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -81,8 +83,10 @@ class SqliteConnection(Connection):
     def __init__(self, raw: sqlite3.Connection) -> None:
         self.raw = raw
         self._read_only = False
+        self._statement_timeout: float | None = None
         # Whether SQLite itself rolled back, as it may when a statement fails.
         self._failed = False
+        self._aborted = False
         self._closing = threading.Lock()
         # A cursor left half read would pin its snapshot, and every later write would be refused.
         self._cursors: weakref.WeakSet[sqlite3.Cursor] = weakref.WeakSet()
@@ -97,6 +101,7 @@ class SqliteConnection(Connection):
 
     def begin(self, mode: Mode, token: str) -> None:
         self._failed = False
+        self._statement_timeout = mode.statement_timeout
         if mode.read_only:
             self._read_only = True
             self.raw.execute("pragma query_only = on")
@@ -114,7 +119,11 @@ class SqliteConnection(Connection):
         if self._failed:  # The statement would commit on its own.
             raise sqlite3.OperationalError("an earlier error rolled the transaction back")
         try:
-            cursor: sqlite3.Cursor = execute(sql, params)
+            if self._statement_timeout is None:
+                cursor: sqlite3.Cursor = execute(sql, params)
+            else:
+                with _Interrupter(self.raw, self._statement_timeout):
+                    cursor = execute(sql, params)
         except sqlite3.Error:
             self._failed |= not self.raw.in_transaction
             raise
@@ -145,19 +154,20 @@ class SqliteConnection(Connection):
         self._allow_writes()
 
     def rollback(self) -> None:
+        if self._aborted:
+            raise sqlite3.OperationalError("the connection was aborted")
         self._close_cursors()
         self.raw.rollback()
         self._allow_writes()
 
     def abort(self) -> None:
+        self._aborted = True
         self._failed = self.state() is not State.ENDED
-        with suppress(sqlite3.Error):
-            self.raw.interrupt()
         threading.Thread(target=self._release_lock, daemon=True).start()
 
     def _release_lock(self) -> None:
         """Other writers should not wait for a function that is stuck outside the database."""
-        with self._closing, suppress(sqlite3.Error):
+        with self._closing, suppress(sqlite3.Error), _Interrupter(self.raw, 0.02):
             # First, or the function's next statement would commit on its own.
             self.raw.execute("pragma query_only = on")
             self.raw.execute("rollback")
@@ -181,6 +191,26 @@ class SqliteConnection(Connection):
         if self._read_only:
             self._read_only = False
             self.raw.execute("pragma query_only = off")
+
+
+class _Interrupter:
+    """Interrupts whatever statement is running, if the block lasts longer than `seconds`."""
+
+    expired = False
+
+    def __init__(self, raw: sqlite3.Connection, seconds: float) -> None:
+        self._raw = raw
+        watch(self, seconds)
+
+    def abort(self) -> None:
+        with suppress(sqlite3.Error):  # Closed meanwhile.
+            self._raw.interrupt()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exc_info: object) -> None:
+        watch(self, None)
 
 
 def run_call(raw: sqlite3.Connection, call: Call) -> Rows:

@@ -51,7 +51,6 @@ class ThreadedConnection(AsyncConnection):
         await self.call(self._inner.rollback)
 
     def abort(self) -> None:
-        self.expired = self._inner.expired = True
         self._inner.abort()
 
     async def close(self) -> None:

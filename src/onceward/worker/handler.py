@@ -11,6 +11,7 @@ from onceward.errors import ConfigurationError, Reject
 from onceward.message.outgoing import check_queue
 from onceward.retrying import Policy, backoff, retry
 from onceward.retrying.functions import is_async, is_generator
+from onceward.retrying.policy import DefaultDeadline
 from onceward.stores.delivery import Failure, Row
 
 log = logging.getLogger("onceward.worker")
@@ -47,7 +48,8 @@ class Handler:
         self.queue = check_queue(queue)
         self.function = function
         self.is_async = is_async(function)
-        self.retry = retry
+        unchosen = isinstance(retry.deadline, DefaultDeadline)
+        self.retry = retry.replace(deadline=DEFAULT_RETRY.deadline) if unchosen else retry
         self.concurrency = concurrency
 
     def judge(self, row: Row, error: BaseException) -> Failure:

@@ -59,7 +59,7 @@ class Pump:
         """Read and dispatch what there is room for. Returns when to come back at the latest."""
         recovering = bool(self.reader.recovering)
         if not self._dispatch(recovering):
-            return monotonic() + 0.005
+            return monotonic() + 0.05
         if not lanes:
             return math.inf
         if not self.reader.has_room:
@@ -84,7 +84,10 @@ class Pump:
     def _dispatch(self, recovering: bool) -> bool:
         """Hand the lineup to the runners. False while a crash suspect holds it up."""
         scheduler = self.scheduler
-        if scheduler.quiet:
+        if self._gate.paused:  # Nothing runs, so a crash now is no message's doing.
+            recovering = False
+            self._uncount([scheduler.held[position] for position in self._counted])
+        if scheduler.quiet or self._gate.paused:
             self.end_trial()
         while scheduler.lineup and not self._on_trial:
             if scheduler.lineup[0].crashes:

@@ -33,7 +33,7 @@ class Worker:
         self._handlers: dict[str, Handler] = {}
         self._destinations: list[Destination] = []
         self._shift: Shift | None = None
-        self._stop_early = False
+        self._stop_early = self._has_run = False
 
     def handler(self, queue: str, **options: Unpack[HandlerOptions]) -> Callable[[F], F]:
         """Decorate the function that receives each message of `queue`."""
@@ -69,7 +69,7 @@ class Worker:
 
     def stop(self) -> None:
         """Ask `run` to finish the running messages and return. Safe from any thread."""
-        self._stop_early = True
+        self._stop_early = not self._has_run  # A thread may be just about to call `run`.
         if shift := self._shift:
             shift.stop()
 
@@ -85,7 +85,7 @@ class Worker:
         try:
             yield self._shift
         finally:
-            self._shift, self._stop_early = None, False
+            self._shift, self._stop_early, self._has_run = None, False, True
             for destination in self._destinations:
                 destination.close()
 

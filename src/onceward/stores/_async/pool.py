@@ -104,7 +104,7 @@ class AsyncPool:
 
 
 def unanswered(seconds: float | None) -> TransactionTimeout:
-    return TransactionTimeout(f"The database did not answer within {seconds:g} s.")
+    return TransactionTimeout(f"The database did not answer within {seconds} s.")
 
 
 _pools: weakref.WeakSet[AsyncPool] = weakref.WeakSet()

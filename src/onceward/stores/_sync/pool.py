@@ -105,7 +105,7 @@ class Pool:
 
 
 def unanswered(seconds: float | None) -> TransactionTimeout:
-    return TransactionTimeout(f"The database did not answer within {seconds:g} s.")
+    return TransactionTimeout(f"The database did not answer within {seconds} s.")
 
 
 _pools: weakref.WeakSet[Pool] = weakref.WeakSet()

@@ -65,6 +65,8 @@ class PostgresConnection(Connection):
         status = self._pgconn.transaction_status
         if status == TransactionStatus.INERROR:
             return State.FAILED
+        if status == TransactionStatus.ACTIVE:
+            return State.OPEN
         if self.raw.closed and not self.raw.broken:
             return State.ENDED  # The function closed it, as `with connection:` does after COMMIT.
         # The server reports this setting whenever it changes, and it lasts for one transaction.

@@ -8,7 +8,7 @@ from onceward.detect.databases import Fault
 from onceward.errors import TransactionEnded, TransactionError, TransactionTimeout
 from onceward.stores._async.connection import AsyncConnection
 from onceward.stores._async.pool import AsyncPool, unanswered
-from onceward.stores.base import REPLY_TIMEOUT, Call, Mode, State
+from onceward.stores.base import REPLY_TIMEOUT, Call, Mode, Refused, State
 from onceward.stores.concurrency import async_settle
 from onceward.stores.watchdog import watch
 from onceward.transactions._async.receipts import AsyncReceipts
@@ -72,14 +72,24 @@ class AsyncReplay:
             answered = keep = True
             return tx, result
         except Exception as error:
-            ended = not committing and (tx._ended or connection.state() is State.ENDED)
-            answered = await self._roll_back(connection)
+            ended = tx._ended or connection.state() is State.ENDED
+            # Such as a signal handler's error, which says nothing about how far COMMIT got.
+            interrupted = committing and not isinstance(
+                error, (self._store.error, Refused, TransactionEnded)
+            )
+            if interrupted and ended and not self._store.remote:
+                return tx, result
+            ended = ended and not committing
+            await tx._close()
+            answered = not interrupted and await self._roll_back(connection)
             keep = answered and self._store.fault(error) is not Fault.UNAVAILABLE
             failure = _explain(error, tx, settings, ended, committing, answered and not keep)
         finally:
-            tx._open = False
             current.reset(entered)
-            await self._pool.release(connection, keep=keep)
+            try:
+                await tx._close()
+            finally:
+                await self._pool.release(connection, keep=keep)
             if self._store.remote and not answered and not (committing and needs_receipt):
                 end_orphan(self._store, token)
 

@@ -9,7 +9,7 @@ from onceward.detect.databases import Fault
 from onceward.errors import TransactionEnded, TransactionError, TransactionTimeout
 from onceward.stores._sync.connection import Connection
 from onceward.stores._sync.pool import Pool, unanswered
-from onceward.stores.base import REPLY_TIMEOUT, Call, Mode, State
+from onceward.stores.base import REPLY_TIMEOUT, Call, Mode, Refused, State
 from onceward.stores.concurrency import settle
 from onceward.stores.watchdog import watch
 from onceward.transactions._sync.receipts import Receipts
@@ -73,14 +73,24 @@ class Replay:
             answered = keep = True
             return tx, result
         except Exception as error:
-            ended = not committing and (tx._ended or connection.state() is State.ENDED)
-            answered = self._roll_back(connection)
+            ended = tx._ended or connection.state() is State.ENDED
+            # Such as a signal handler's error, which says nothing about how far COMMIT got.
+            interrupted = committing and not isinstance(
+                error, (self._store.error, Refused, TransactionEnded)
+            )
+            if interrupted and ended and not self._store.remote:
+                return tx, result
+            ended = ended and not committing
+            tx._close()
+            answered = not interrupted and self._roll_back(connection)
             keep = answered and self._store.fault(error) is not Fault.UNAVAILABLE
             failure = _explain(error, tx, settings, ended, committing, answered and not keep)
         finally:
-            tx._open = False
             current.reset(entered)
-            self._pool.release(connection, keep=keep)
+            try:
+                tx._close()
+            finally:
+                self._pool.release(connection, keep=keep)
             if self._store.remote and not answered and not (committing and needs_receipt):
                 end_orphan(self._store, token)
 

@@ -10,7 +10,7 @@ from onceward.message import outgoing
 from onceward.message.outgoing import Batch, Key
 from onceward.stores._sync.connection import Connection
 from onceward.stores.base import Call, Mode, State
-from onceward.stores.concurrency import settle
+from onceward.stores.concurrency import Lock, settle
 from onceward.transactions.context import log
 
 _ENDS_TRANSACTION = re.compile(r"\s*(commit|end|abort|rollback)\b(?!(\s+\w+)?\s+to\b)", re.I)
@@ -24,6 +24,8 @@ class Transaction:
         self._mode = mode
         self._open = True
         self._ended = False
+        self._turn = Lock()
+        self._statements = 0
         self._outbox: list[Batch] = []
         self._with_commit: list[Call] = []
         self._hooks: list[Callable[[], object]] = []
@@ -36,14 +38,10 @@ class Transaction:
 
     def execute(self, sql: Any, params: Any = None) -> Any:
         """Run the driver's own SQL, with its own placeholders, and return its cursor."""
-        self._check_statement(sql)
-        cursor = self._connection.execute(sql, params)
-        self._check_open()
-        return cursor
+        return self._statement(self._connection.execute, sql, params)
 
     def executemany(self, sql: Any, rows: Iterable[Any]) -> Any:
-        self._check_statement(sql)
-        return self._connection.executemany(sql, rows)
+        return self._statement(self._connection.executemany, sql, rows)
 
     def enqueue(
         self,
@@ -81,13 +79,29 @@ class Transaction:
         self._outbox.append(batch)
         return batch.ids
 
-    def _check_statement(self, sql: object) -> None:
-        self._check_open()
+    def _statement(self, execute: Callable[[Any, Any], Any], sql: Any, params: Any) -> Any:
         if isinstance(sql, str) and _ENDS_TRANSACTION.match(sql):
             raise TransactionError(
                 "The function may not commit or roll back by itself. "
                 "Return to commit, and raise to roll back."
             )
+        self._statements += 1
+        try:
+            with self._turn:
+                self._check_open()
+                cursor = execute(sql, params)
+                self._check_open()
+                return cursor
+        finally:
+            self._statements -= 1
+
+    def _close(self) -> None:
+        """Shut out the function, and any task or thread that it left running."""
+        self._open = False
+        if self._statements:
+            self._connection.abort()
+            with self._turn:
+                pass
 
     def _check_open(self) -> State:
         if not self._open:
@@ -101,6 +115,10 @@ class Transaction:
         return state
 
     def _check_committable(self) -> None:
+        if self._statements:
+            raise TransactionError(
+                "The function returned while one of its statements was running. Wait for each."
+            )
         if self._check_open() is State.FAILED:
             raise TransactionError(
                 "The function swallowed an error that had aborted the transaction, so nothing "
@@ -109,7 +127,7 @@ class Transaction:
 
     def _timeout(self) -> TransactionTimeout:
         return TransactionTimeout(
-            f"The transaction ran past timeout={self._mode.timeout:g} s and was rolled back."
+            f"The transaction ran past timeout={self._mode.timeout} s and was rolled back."
         )
 
     def _run_hooks(self) -> None:

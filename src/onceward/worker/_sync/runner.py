@@ -97,6 +97,7 @@ class Runner:
             # To the back of the line, so that the next probe tries another key.
             chain.appendleft(row)
             self._feed.put([chain])
+            self._results.wake.set()
             return
         self._gate.resume()
         self._results.failures.append(self._handler.judge(row, error))
