@@ -10,6 +10,7 @@ from onceward.errors import ConfigurationError, NeverRetried
 from onceward.retrying.functions import is_async
 
 Predicate = Callable[[Exception], object]
+Hint = Callable[[Exception], float | None]
 Transient: TypeAlias = "type[Exception] | UnionType | Predicate | tuple[Transient, ...]"
 
 
@@ -19,10 +20,17 @@ class Detector:
     Join them with `|`: `detect.postgresql | TimeoutError | is_throttled`.
     """
 
-    __slots__ = ("_predicates",)
+    __slots__ = ("_hints", "_predicates")
 
-    def __init__(self, *transient: Transient) -> None:
+    def __init__(self, *transient: Transient, hint: Hint | None = None) -> None:
+        """`hint` reads from an error how many seconds its server asks us to wait, or None."""
         self._predicates = tuple(_predicates(transient))
+        self._hints: tuple[Hint, ...] = (*_hints(transient), *([hint] if hint else []))
+
+    def hint(self, error: Exception) -> float | None:
+        """The longest wait that the error asks for. A negative or malformed one is ignored."""
+        waits = [read(error) for read in self._hints]
+        return max((w for w in waits if isinstance(w, int | float) and w >= 0), default=None)
 
     def __call__(self, error: BaseException) -> bool:
         return (
@@ -88,3 +96,11 @@ def _predicates(transient: object) -> Iterator[Predicate]:
             "on= takes a detector, an exception type, a plain function of the error, "
             f"or a tuple of those; got {transient!r}."
         )
+
+
+def _hints(transient: object) -> Iterator[Hint]:
+    if isinstance(transient, Detector):
+        yield from transient._hints
+    elif isinstance(transient, tuple):
+        for part in transient:
+            yield from _hints(part)
