@@ -9,8 +9,11 @@ if TYPE_CHECKING:
     from onceward.admin import Admin as Admin
     from onceward.errors import *  # noqa: F403
     from onceward.message import Message as Message
+    from onceward.retrying import CircuitBreaker as CircuitBreaker
     from onceward.retrying import Policy as Policy
+    from onceward.retrying import RetryBudget as RetryBudget
     from onceward.retrying import backoff as backoff
+    from onceward.retrying import no_sleep as no_sleep
     from onceward.retrying import retry as retry
     from onceward.transactions import AsyncDatabase as AsyncDatabase
     from onceward.transactions import AsyncTransaction as AsyncTransaction
@@ -21,10 +24,11 @@ else:
     # Names load on first use, so a program that only retries imports no database code.
     _HOMES = {
         "admin": "Admin",
-        "errors": "ConfigurationError InvalidMessage MissingDriver OncewardError OutcomeUnknown "
+        "errors": "CircuitOpen RetryAfter "
+        "ConfigurationError InvalidMessage MissingDriver OncewardError OutcomeUnknown "
         "Reject SchemaError TransactionEnded TransactionError TransactionTimeout Unavailable",
         "message": "Message",
-        "retrying": "Policy backoff retry",
+        "retrying": "CircuitBreaker Policy RetryBudget backoff no_sleep retry",
         "transactions": "AsyncDatabase AsyncTransaction Database Transaction",
         "worker": "Worker",
     }

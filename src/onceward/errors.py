@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import datetime as _datetime
+
 
 class OncewardError(Exception):
     """The base of Onceward's own errors. Drivers' errors are raised as themselves."""
@@ -57,6 +59,23 @@ class TransactionError(OncewardError):
 
 class TransactionTimeout(OncewardError, TimeoutError):
     """An attempt ran out of time and was rolled back."""
+
+
+class RetryAfter(Exception):
+    """Raise to ask for a wait: a policy that retries this error waits at least `seconds`."""
+
+    def __init__(self, seconds: float | _datetime.timedelta) -> None:
+        super().__init__(seconds)
+        if isinstance(seconds, _datetime.timedelta):
+            seconds = seconds.total_seconds()
+        self.seconds = seconds
+
+
+class CircuitOpen(OncewardError, RetryAfter):
+    """A circuit breaker refused the attempt. Its next trial is `seconds` away."""
+
+    def __str__(self) -> str:
+        return f"The circuit is open after repeated failures. Try again in {self.seconds:.3g} s."
 
 
 class Reject(Exception):

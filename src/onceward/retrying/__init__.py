@@ -1,8 +1,24 @@
 """Retry any call. A policy is a detector (what is transient) and a back-off (how long to wait)."""
 
 from onceward.retrying import backoff
+from onceward.retrying.clock import no_sleep
+from onceward.retrying.course import RejectedResult
 from onceward.retrying.detector import Detector
 from onceward.retrying.durations import Duration, seconds
-from onceward.retrying.policy import Attempt, Policy, retry
+from onceward.retrying.limits import CircuitBreaker, RetryBudget
+from onceward.retrying.loops import Attempt
+from onceward.retrying.policy import Policy, retry
 
-__all__ = ["Attempt", "Detector", "Duration", "Policy", "backoff", "retry", "seconds"]
+__all__ = [
+    "Attempt",
+    "CircuitBreaker",
+    "Detector",
+    "Duration",
+    "Policy",
+    "RejectedResult",
+    "RetryBudget",
+    "backoff",
+    "no_sleep",
+    "retry",
+    "seconds",
+]

@@ -6,7 +6,7 @@ from math import inf
 from onceward.errors import ConfigurationError
 from onceward.retrying.durations import Duration, seconds
 
-__all__ = ["Backoff", "exponential", "fixed", "incremental"]
+__all__ = ["Backoff", "exponential", "fast_first", "fixed", "incremental"]
 
 Backoff = Callable[[int], float]
 
@@ -47,6 +47,13 @@ def exponential(
         return uniform(full / 2, full) if jitter else full
 
     return wait
+
+
+def fast_first(inner: Backoff) -> Backoff:
+    """Retry at once after the first failure, and wait as `inner` does after the others."""
+    if not callable(inner) or inner in (fixed, incremental, exponential):
+        raise ConfigurationError(f"fast_first takes a back-off, such as fixed(2); got {inner!r}.")
+    return lambda failures: 0.0 if failures == 1 else inner(failures)
 
 
 def _bounds(initial: Duration, cap: Duration) -> tuple[float, float]:

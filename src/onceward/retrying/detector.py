@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from types import UnionType
 from typing import TypeAlias, get_args
 
-from onceward.errors import ConfigurationError, NeverRetried
+from onceward.errors import ConfigurationError, NeverRetried, RetryAfter
 from onceward.retrying.functions import is_async
 
 Predicate = Callable[[Exception], object]
@@ -29,14 +30,20 @@ class Detector:
 
     def hint(self, error: Exception) -> float | None:
         """The longest wait that the error asks for. A negative or malformed one is ignored."""
-        waits = [read(error) for read in self._hints]
+        waits: list[object] = [e.seconds for e in causes(error) if isinstance(e, RetryAfter)]
+        for read in self._hints:
+            with suppress(ValueError, OverflowError):  # what parsing a malformed one raises
+                waits.append(read(error))
+        if isinstance(error, ExceptionGroup):
+            waits += map(self.hint, error.exceptions)
         return max((w for w in waits if isinstance(w, int | float) and w >= 0), default=None)
 
     def __call__(self, error: BaseException) -> bool:
-        return (
-            isinstance(error, Exception)
-            and not _forbids_retry(error)
-            and any(matches(error) for matches in self._predicates)
+        return isinstance(error, Exception) and not forbids_retry(error) and self._matches(error)
+
+    def _matches(self, error: Exception) -> bool:
+        return any(matches(error) for matches in self._predicates) or (
+            isinstance(error, ExceptionGroup) and all(map(self._matches, error.exceptions))
         )
 
     def __or__(self, other: Transient) -> Detector:
@@ -61,7 +68,7 @@ def causes(error: BaseException) -> Iterator[BaseException]:
             pending += link.__cause__, getattr(link, "orig", None)  # .orig is SQLAlchemy's
 
 
-def _forbids_retry(error: BaseException) -> bool:
+def forbids_retry(error: BaseException) -> bool:
     seen: set[int] = set()
     pending = [error]
     while pending:

@@ -17,3 +17,9 @@ def seconds(value: Duration, name: str) -> float:
             f"got {value!r}."
         )
     return float(number)
+
+
+def positive_seconds(value: Duration, name: str) -> float:
+    if not (number := seconds(value, name)):
+        raise ConfigurationError(f"{name} must be above 0; got {value!r}.")
+    return number

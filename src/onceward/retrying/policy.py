@@ -1,23 +1,23 @@
-"""The retry loop: as a decorator, around one call, or around a block."""
+"""A policy: its options, and the wait that they prescribe after a failure."""
 
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import wraps
-from time import monotonic, sleep
-from types import CoroutineType
-from typing import Any, ParamSpec, Self, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
-from onceward import events
 from onceward.errors import ConfigurationError
-from onceward.retrying.backoff import Backoff, exponential, fixed, incremental
+from onceward.retrying import calls, loops
+from onceward.retrying.backoff import Backoff, exponential, fast_first, fixed, incremental
 from onceward.retrying.detector import Detector, Transient
-from onceward.retrying.durations import Duration, seconds
-from onceward.retrying.functions import is_async, is_generator, name_of
+from onceward.retrying.durations import Duration, positive_seconds, seconds
+from onceward.retrying.functions import is_async
+from onceward.retrying.limits import CircuitBreaker, RetryBudget
 
 P = ParamSpec("P")
 R = TypeVar("R")
 OnRetry = Callable[[int, float, Exception], object]
+OnResult = Callable[[Any], object]
 
 
 class DefaultDeadline(float):
@@ -26,8 +26,19 @@ class DefaultDeadline(float):
 
 _DEFAULT_DEADLINE = DefaultDeadline(30)
 _DEFAULT_BACKOFF = exponential(0.1, cap=5)
-_BACKOFF_MAKERS: tuple[object, ...] = (fixed, incremental, exponential)
-_OPTIONS = ("on", "attempts", "deadline", "backoff", "on_retry")
+_BACKOFF_MAKERS: tuple[object, ...] = (fixed, incremental, exponential, fast_first)
+_LONGEST_UNBOUNDED_HINT = 3600
+_OPTIONS = (
+    "on",
+    "attempts",
+    "deadline",
+    "backoff",
+    "on_retry",
+    "on_result",
+    "timeout",
+    "budget",
+    "breaker",
+)
 
 
 def retry(
@@ -37,20 +48,38 @@ def retry(
     deadline: Duration | None = _DEFAULT_DEADLINE,
     backoff: Backoff = _DEFAULT_BACKOFF,
     on_retry: OnRetry | None = None,
+    on_result: OnResult | None = None,
+    timeout: Duration | None = None,
+    budget: RetryBudget | None = None,
+    breaker: CircuitBreaker | None = None,
 ) -> Policy:
     """Make a policy that retries the errors named by `on`, and raises the last one as it was.
 
     `attempts` counts the first call. `deadline` runs from the start of that call: no wait
     ends after it, but a running attempt is not interrupted. None lifts either bound.
     `on_retry(attempts_made, delay, error)` is called before each wait.
+
+    A result for which `on_result` is true is retried too, and the last one is returned.
+    `timeout` cancels and retries an attempt of an `async def`. Policies may share a `budget`
+    and a `breaker`.
     """
-    return Policy(on=on, attempts=attempts, deadline=deadline, backoff=backoff, on_retry=on_retry)
+    return Policy(
+        on=on,
+        attempts=attempts,
+        deadline=deadline,
+        backoff=backoff,
+        on_retry=on_retry,
+        on_result=on_result,
+        timeout=timeout,
+        budget=budget,
+        breaker=breaker,
+    )
 
 
 class Policy:
-    """Made by `retry`. It keeps no state between calls, so threads and tasks can share one."""
+    """Made by `retry`. Threads and tasks can share one."""
 
-    __slots__ = _OPTIONS
+    __slots__ = (*_OPTIONS, "_watchful")
 
     def __init__(
         self,
@@ -60,6 +89,10 @@ class Policy:
         deadline: Duration | None,
         backoff: Backoff,
         on_retry: OnRetry | None,
+        on_result: OnResult | None,
+        timeout: Duration | None,
+        budget: RetryBudget | None,
+        breaker: CircuitBreaker | None,
     ) -> None:
         if attempts is not None and (type(attempts) is not int or attempts < 1):
             raise ConfigurationError(
@@ -75,6 +108,16 @@ class Policy:
                 "on_retry must be a plain function of (attempts_made, delay, error); "
                 f"got {on_retry!r}."
             )
+        if on_result is not None and (not callable(on_result) or is_async(on_result)):
+            raise ConfigurationError(
+                f"on_result must be a plain function of the result; got {on_result!r}."
+            )
+        if not isinstance(budget, RetryBudget | None):
+            raise ConfigurationError(f"budget takes a onceward.RetryBudget(...); got {budget!r}.")
+        if not isinstance(breaker, CircuitBreaker | None):
+            raise ConfigurationError(
+                f"breaker takes a onceward.CircuitBreaker(...); got {breaker!r}."
+            )
         self.on = Detector(on)
         self.attempts = attempts
         self.deadline = (
@@ -84,171 +127,50 @@ class Policy:
         )
         self.backoff = backoff
         self.on_retry = on_retry
+        self.on_result = on_result
+        self.timeout = None if timeout is None else positive_seconds(timeout, "timeout")
+        self.budget = budget
+        self.breaker = breaker
+        # Whether even a first attempt that succeeds needs looking after.
+        self._watchful = any(option is not None for option in (on_result, timeout, breaker))
 
     def replace(self, **changes: Any) -> Policy:
         """Return a copy with some of `retry`'s options changed."""
         return Policy(**{option: getattr(self, option) for option in _OPTIONS} | changes)
 
     def next_delay(self, error: BaseException, attempts_made: int, elapsed: float) -> float | None:
-        """Return the seconds to wait before the next attempt, or None to give up."""
-        if not self.on(error) or (self.attempts is not None and attempts_made >= self.attempts):
+        """Return the seconds to wait before the next attempt, or None to give up.
+
+        It changes nothing, so it leaves the budget and the breaker out.
+        """
+        if not isinstance(error, Exception) or not self.on(error):
             return None
+        verdict = self._delay_or_reason(error, attempts_made, elapsed)
+        return None if isinstance(verdict, str) else verdict
+
+    def _delay_or_reason(self, error: Exception, attempts_made: int, elapsed: float) -> float | str:
+        if self.attempts is not None and attempts_made >= self.attempts:
+            return "no attempts are left"
         delay = seconds(self.backoff(attempts_made), "The result of backoff")
-        if self.deadline is not None and elapsed + delay > self.deadline:
-            return None
-        return delay
-
-    def announce(self, error: Exception, attempts_made: int, delay: float, operation: str) -> None:
-        """Log a retry, emit it and call `on_retry`. For loops built on `next_delay`."""
-        import logging  # slow to import, and needed only after a failure
-
-        logging.getLogger("onceward.retrying").warning(
-            "Attempt %d of %s failed with %s; retrying in %.3f s",
-            attempts_made,
-            operation,
-            type(error).__name__,  # never its text, which may hold data
-            delay,
-        )
-        events.emit("retry", operation=operation, attempt=attempts_made, delay=delay, error=error)
-        if self.on_retry is not None:
-            self.on_retry(attempts_made, delay, error)
+        hint = self.on.hint(error) or 0
+        if self.deadline is None:
+            return max(delay, float(min(hint, _LONGEST_UNBOUNDED_HINT)))
+        if elapsed + delay > self.deadline:
+            return f"the next wait would pass the deadline of {self.deadline:g} s"
+        if hint > self.deadline - elapsed:
+            return f"the wait it asks for would pass the deadline of {self.deadline:g} s"
+        return max(delay, float(hint))
 
     def __call__(self, fn: Callable[P, R]) -> Callable[P, R]:
         """Decorate a `def` or an `async def`."""
-        if is_generator(fn):
-            raise ConfigurationError(
-                f"{name_of(fn)} is a generator, whose errors come after the call has returned. "
-                "Retry the code that consumes it, or use `for attempt in policy` inside it."
-            )
+        calls.check(self, fn)
+        wrap = calls.wrap_async if is_async(fn) else calls.wrap
+        return cast("Callable[P, R]", wraps(fn)(wrap(self, fn)))
 
-        # Both wrappers make the first attempt themselves: success costs one frame and one clock.
-        async def retried_async(*args: P.args, **kwargs: P.kwargs) -> Any:
-            started = monotonic()
-            try:
-                return await fn(*args, **kwargs)  # type: ignore[misc]
-            except Exception as error:
-                if (delay := self._after_failure(error, 1, started, name_of(fn))) is None:
-                    raise
-            return await self._repeat_async(fn, args, kwargs, started, 1, delay)
+    call = calls.call
 
-        def retried(*args: P.args, **kwargs: P.kwargs) -> Any:
-            started = monotonic()
-            try:
-                result = fn(*args, **kwargs)
-            except Exception as error:
-                if (delay := self._after_failure(error, 1, started, name_of(fn))) is None:
-                    raise
-            else:
-                if type(result) is not CoroutineType:
-                    return result
-                return self._await(result, fn, args, kwargs, started, 1)
-            return self._repeat(fn, args, kwargs, started, delay)
+    def __iter__(self) -> Iterator[loops.Attempt]:
+        return loops.attempts(self)
 
-        return cast("Callable[P, R]", wraps(fn)(retried_async if is_async(fn) else retried))
-
-    def call(self, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Call `fn` with retries. If it returns a coroutine, so does this: await it."""
-        started = monotonic()
-        try:
-            result = fn(*args, **kwargs)
-        except Exception as error:
-            if (delay := self._after_failure(error, 1, started, name_of(fn))) is None:
-                raise
-        else:
-            if type(result) is not CoroutineType:
-                return result
-            return self._await(result, fn, args, kwargs, None, 1)  # type: ignore[return-value]
-        return cast("R", self._repeat(fn, args, kwargs, started, delay))
-
-    def __iter__(self) -> Iterator[Attempt]:
-        attempt = Attempt(self, 1, monotonic())
-        yield attempt
-        while attempt._delay is not None:
-            sleep(attempt._delay)
-            yield (attempt := attempt._next())
-
-    async def __aiter__(self) -> AsyncIterator[Attempt]:
-        attempt = Attempt(self, 1, monotonic())
-        yield attempt
-        while attempt._delay is not None:
-            await _sleep_async(attempt._delay)
-            yield (attempt := attempt._next())
-
-    def _after_failure(
-        self, error: Exception, attempts_made: int, started: float, operation: str
-    ) -> float | None:
-        delay = self.next_delay(error, attempts_made, monotonic() - started)
-        if delay is not None:
-            self.announce(error, attempts_made, delay, operation)
-        return delay
-
-    def _repeat(self, fn: Any, args: Any, kwargs: Any, started: float, delay: float) -> Any:
-        made = 1
-        while True:
-            sleep(delay)
-            made += 1
-            try:
-                result = fn(*args, **kwargs)
-            except Exception as error:
-                if (wait := self._after_failure(error, made, started, name_of(fn))) is None:
-                    raise
-                delay = wait
-            else:
-                if type(result) is not CoroutineType:
-                    return result
-                return self._await(result, fn, args, kwargs, started, made)
-
-    async def _await(
-        self, coroutine: Any, fn: Any, args: Any, kwargs: Any, started: float | None, made: int
-    ) -> Any:
-        """Finish an attempt that turned out to be a coroutine, and go on asynchronously."""
-        started = monotonic() if started is None else started
-        try:
-            return await coroutine
-        except Exception as error:
-            if (delay := self._after_failure(error, made, started, name_of(fn))) is None:
-                raise
-        return await self._repeat_async(fn, args, kwargs, started, made, delay)
-
-    async def _repeat_async(
-        self, fn: Any, args: Any, kwargs: Any, started: float, made: int, delay: float
-    ) -> Any:
-        while True:
-            await _sleep_async(delay)
-            made += 1
-            try:
-                return await fn(*args, **kwargs)
-            except Exception as error:
-                if (wait := self._after_failure(error, made, started, name_of(fn))) is None:
-                    raise
-                delay = wait
-
-
-class Attempt:
-    """One turn of `for attempt in policy`. `with attempt:` swallows an error to be retried."""
-
-    __slots__ = ("_delay", "_policy", "_started", "number")
-
-    def __init__(self, policy: Policy, number: int, started: float) -> None:
-        self.number = number
-        self._policy = policy
-        self._started = started
-        self._delay: float | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        if not isinstance(error, Exception):
-            return False
-        self._delay = self._policy._after_failure(error, self.number, self._started, "a block")
-        return self._delay is not None
-
-    def _next(self) -> Attempt:
-        return Attempt(self._policy, self.number + 1, self._started)
-
-
-async def _sleep_async(delay: float) -> None:
-    import asyncio  # slow to import, and a running loop has already paid for it
-
-    await asyncio.sleep(delay)
+    def __aiter__(self) -> AsyncIterator[loops.Attempt]:
+        return loops.attempts_async(self)

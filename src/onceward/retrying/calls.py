@@ -1,0 +1,127 @@
+"""The first attempt of a call. Most succeed, so these read a clock and build nothing.
+
+The three forms repeat a few lines on purpose: a shared helper would cost each call a frame.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from time import monotonic
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+from onceward.errors import ConfigurationError
+from onceward.retrying import loops
+from onceward.retrying.course import Course
+from onceward.retrying.functions import is_async, is_generator, name_of
+from onceward.retrying.streams import REUSABLE
+
+if TYPE_CHECKING:
+    from onceward.retrying.policy import Policy
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_LAZY = frozenset({CoroutineType, GeneratorType, AsyncGeneratorType})
+
+
+def check(policy: Policy, fn: object) -> None:
+    if is_generator(fn):
+        raise ConfigurationError(
+            f"{name_of(fn)} is a generator, whose errors come after the call has returned. "
+            "Retry the code that consumes it, or use `for attempt in policy` inside it."
+        )
+    if policy.timeout is not None and not is_async(fn):
+        raise ConfigurationError(
+            f"timeout needs an `async def`, and {name_of(fn)} is not one: a plain function cannot "
+            "be interrupted safely. Set the time-out on the client that it uses."
+        )
+
+
+def wrap(policy: Policy, fn: Any) -> Callable[..., Any]:
+    watchful = policy._watchful
+
+    def retried(*args: Any, **kwargs: Any) -> Any:
+        if watchful:
+            return _watch(policy, fn, args, kwargs)
+        for argument in args:
+            if type(argument) not in REUSABLE:
+                return _watch(policy, fn, args, kwargs)
+        if kwargs:
+            for name in kwargs:
+                if type(kwargs[name]) not in REUSABLE:
+                    return _watch(policy, fn, args, kwargs)
+        started = monotonic()
+        try:
+            result = fn(*args, **kwargs) if kwargs else fn(*args)
+        except Exception as error:
+            if not (course := Course(policy, name_of(fn), started)).retries(error):
+                raise
+        else:
+            if type(result) is not CoroutineType:
+                return result
+            return loops.finish_async(policy, fn, args, kwargs, result)
+        return loops.repeat(course, fn, args, kwargs)
+
+    return retried
+
+
+def wrap_async(policy: Policy, fn: Any) -> Callable[..., Any]:
+    watchful = policy._watchful
+
+    async def retried(*args: Any, **kwargs: Any) -> Any:
+        if watchful:
+            return await loops.run_async(policy, fn, args, kwargs)
+        for argument in args:
+            if type(argument) not in REUSABLE:
+                return await loops.run_async(policy, fn, args, kwargs)
+        if kwargs:
+            for name in kwargs:
+                if type(kwargs[name]) not in REUSABLE:
+                    return await loops.run_async(policy, fn, args, kwargs)
+        started = monotonic()
+        try:
+            return await (fn(*args, **kwargs) if kwargs else fn(*args))
+        except Exception as error:
+            if not (course := Course(policy, name_of(fn), started)).retries(error):
+                raise
+        return await loops.repeat_async(course, fn, args, kwargs)
+
+    return retried
+
+
+def call(policy: Policy, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    """Call `fn` with retries. If it returns a coroutine, so does this: await it."""
+    result: Any
+    if policy._watchful:
+        return _watch(policy, fn, args, kwargs)
+    for argument in args:
+        if type(argument) not in REUSABLE:
+            return _watch(policy, fn, args, kwargs)
+    if kwargs:
+        for name in kwargs:
+            if type(kwargs[name]) not in REUSABLE:
+                return _watch(policy, fn, args, kwargs)
+    started = monotonic()
+    try:
+        result = fn(*args, **kwargs)
+    except Exception as error:
+        if not (course := Course(policy, name_of(fn), started)).retries(error):
+            raise
+    else:
+        if type(result) in _LAZY:
+            if type(result) is CoroutineType:
+                result = loops.finish_async(policy, fn, args, kwargs, result)
+            else:
+                check(policy, fn)
+        return result  # type: ignore[no-any-return]
+    return loops.repeat(course, fn, args, kwargs)  # type: ignore[no-any-return]
+
+
+def _watch(policy: Policy, fn: Callable[..., R], args: Any, kwargs: Any) -> R:
+    """The long way, for a call that needs something done before or after its first attempt."""
+    check(policy, fn)
+    if is_async(fn):
+        return loops.run_async(policy, fn, args, kwargs)  # type: ignore[return-value]
+    result: R = loops.repeat(loops.start(policy, fn, args, kwargs), fn, args, kwargs)
+    return result

@@ -1,0 +1,108 @@
+"""The course of one call or block: after each attempt, whether there is another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from onceward import events
+from onceward.errors import CircuitOpen
+from onceward.retrying import clock, streams
+from onceward.retrying.detector import forbids_retry
+
+if TYPE_CHECKING:
+    from onceward.retrying.policy import Policy
+
+
+class RejectedResult(Exception):
+    """What `on_retry` and listeners get as the error when `on_result` asks for a retry."""
+
+    def __init__(self, result: object) -> None:
+        super().__init__()
+        self.result = result
+
+
+class Course:
+    """Every loop asks this what to do next, and waits `delay` if told to retry."""
+
+    def __init__(
+        self, policy: Policy, operation: str, started: float, marks: Sequence[streams.Mark] = ()
+    ) -> None:
+        self.policy = policy
+        self.failures = 0
+        self.delay = 0.0
+        self._operation = operation
+        self._started = started + clock.skipped(before=started)
+        self._marks = marks
+        self._ticket = 0
+
+    def admit(self) -> None:
+        """Raise `CircuitOpen` if the breaker refuses the next attempt."""
+        if self.policy.breaker:
+            self._ticket = self.policy.breaker.admit()
+
+    def succeeded(self) -> None:
+        self._record(failed=False)
+
+    def retries_result(self, result: object) -> bool:
+        if self.policy.on_result is not None and self.policy.on_result(result):
+            return self.retries(RejectedResult(result), own=True)
+        self.succeeded()
+        return False
+
+    def retries(self, error: Exception, *, own: bool = False) -> bool:
+        """Decide on a failed attempt. `own` is the policy's own time-out or rejected result."""
+        self.failures += 1
+        elapsed = monotonic() + clock.skipped() - self._started
+        transient = not forbids_retry(error) if own else self.policy.on(error)
+        # A permanent error is an answer, so the service is up. These two tell nothing of it.
+        if not (isinstance(error, CircuitOpen) or forbids_retry(error)):
+            self._record(failed=transient)
+        verdict = self._decide(error, elapsed) if transient else "this error is not retried"
+        if not isinstance(verdict, str):
+            self.delay = verdict
+            self._announce(error)
+            return True
+        if transient or self.failures > 1:
+            attempts = f"{self.failures} attempt{'s' if self.failures > 1 else ''}"
+            with suppress(AttributeError):  # A frozen dataclass takes no note.
+                error.add_note(
+                    f"Onceward gave up on {self._operation} after {attempts} "
+                    f"in {elapsed:.1f} s: {verdict}."
+                )
+        return False
+
+    def _decide(self, error: Exception, elapsed: float) -> float | str:
+        policy = self.policy
+        verdict = policy._delay_or_reason(error, self.failures, elapsed)
+        if isinstance(verdict, str):
+            return verdict
+        if policy.breaker and policy.breaker.is_open:
+            return "the circuit is open"
+        if reason := streams.rewind(self._marks):
+            return reason
+        # Last, so that only a retry that will happen is paid for.
+        if policy.budget and not policy.budget.spend():
+            return "the retry budget is spent"
+        return verdict
+
+    def _record(self, *, failed: bool) -> None:
+        if self.policy.breaker:
+            self.policy.breaker.record(self._ticket, failed=failed)
+
+    def _announce(self, error: Exception) -> None:
+        import logging  # slow to import, and needed only after a failure
+
+        operation, attempt, delay = self._operation, self.failures, self.delay
+        logging.getLogger("onceward.retrying").warning(
+            "Attempt %d of %s failed with %s; retrying in %.3f s",
+            attempt,
+            operation,
+            type(error).__name__,  # never its text, which may hold data
+            delay,
+        )
+        events.emit("retry", operation=operation, attempt=attempt, delay=delay, error=error)
+        if self.policy.on_retry is not None:
+            self.policy.on_retry(attempt, delay, error)
