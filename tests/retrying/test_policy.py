@@ -9,66 +9,17 @@ import pytest
 
 from onceward import ConfigurationError, OutcomeUnknown, backoff, events, retry
 from onceward.retrying import Detector
-
-at_once = retry(on=OSError, attempts=3, backoff=backoff.fixed(0))
-
-
-class Script:
-    """Raises each of its errors in turn, and then returns its argument."""
-
-    def __init__(self, *errors):
-        self.errors, self.calls = list(errors), 0
-
-    def __call__(self, fn=None):  # named like call()'s own parameter, which must not clash
-        self.calls += 1
-        if self.errors:
-            raise self.errors.pop(0)
-        return fn
-
-    async def awaited(self, fn=None):
-        return self(fn)
-
-
-def in_a_loop(policy, script):
-    for attempt in policy:
-        with attempt:
-            result = script("done")
-    return result
-
-
-async def in_an_async_loop(policy, script):
-    async for attempt in policy:
-        with attempt:
-            result = await script.awaited("done")
-    return result
-
-
-FORMS = {
-    "decorator": lambda policy, script: policy(script)(fn="done"),
-    "call": lambda policy, script: policy.call(script, fn="done"),
-    "loop": in_a_loop,
-    "async decorator": lambda policy, script: policy(script.awaited)(fn="done"),
-    "async call": lambda policy, script: policy.call(script.awaited, fn="done"),
-    "async loop": in_an_async_loop,
-    "lambda returning a coroutine": lambda policy, script: policy(lambda: script.awaited("done"))(),
-}
-
-
-@pytest.fixture(params=FORMS)
-def run(request):
-    def run(policy, script):
-        result = FORMS[request.param](policy, script)
-        return asyncio.run(result) if inspect.iscoroutine(result) else result
-
-    return run
+from tests.retrying.forms import Script, at_once, every_form, in_an_async_loop
 
 
 @pytest.mark.parametrize("failures", [0, 1, 2])
+@every_form
 def test_transient_errors_are_retried_until_success(run, failures):
     script = Script(*[OSError()] * failures)
     assert (run(at_once, script), script.calls) == ("done", failures + 1)
 
 
+@every_form
 def test_the_last_error_is_raised_as_itself(run):
     last = OSError()
     with pytest.raises(OSError) as caught:
@@ -77,6 +28,7 @@ def test_the_last_error_is_raised_as_itself(run):
     assert last.__context__ is None
 
 
+@every_form
 def test_other_errors_are_not_retried(run):
     with pytest.raises(KeyError):
         run(at_once, Script(KeyError()))
@@ -99,6 +51,7 @@ def caused_by(cause):
     ],
     ids=repr,
 )
+@every_form
 def test_some_errors_are_never_retried_whatever_the_detector_says(run, error):
     script = Script(error)
     with pytest.raises(type(error)):
@@ -119,6 +72,7 @@ def test_a_cycle_of_causes_does_not_hang():
     assert at_once.on(error)
 
 
+@every_form
 def test_the_deadline_ends_unbounded_attempts(run):
     policy = retry(on=OSError, attempts=None, deadline=0.03, backoff=backoff.fixed(0.01))
     script = Script(*[OSError()] * 50)
@@ -134,6 +88,7 @@ def test_no_wait_ends_after_the_deadline():
     assert policy.replace(attempts=None, deadline=None).next_delay(OSError(), 10**6, 1e9) == 2
 
 
+@every_form
 def test_each_retry_is_reported_and_the_log_omits_the_errors_text(run, caplog):
     error, called, heard = OSError("secret"), [], []
     policy = at_once.replace(on_retry=lambda *args: called.append(args))
@@ -168,6 +123,8 @@ def test_a_decorated_function_keeps_its_name_and_kind():
 def test_a_generator_is_refused_rather_than_left_unguarded():
     with pytest.raises(ConfigurationError, match="generator"):
         at_once(lambda: (yield))
+    with pytest.raises(ConfigurationError, match="generator"):
+        at_once.call(lambda: (yield))
 
 
 def test_detectors_compose_with_types_and_predicates():
@@ -191,6 +148,10 @@ def test_detectors_compose_with_types_and_predicates():
         ("backoff", 2),
         ("backoff", backoff.exponential),
         ("on_retry", asyncio.sleep),
+        ("on_result", asyncio.sleep),
+        ("timeout", 0),
+        ("budget", 10),
+        ("breaker", True),
     ],
 )
 def test_a_bad_option_is_refused_by_name(option, value):
@@ -207,3 +168,69 @@ def test_retrying_imports_nothing_heavy():
     assert "onceward.retrying" in imported
     heavy = {"asyncio", "dataclasses", "inspect", "logging", "msgspec", "psycopg", "sqlite3"}
     assert not imported & heavy
+
+
+@every_form
+def test_the_last_error_notes_the_attempts(run):
+    with pytest.raises(OSError, match=r"after 3 attempts in .* s: no attempts are left"):
+        run(at_once, Script(OSError(), OSError(), OSError()))
+
+
+def test_a_group_is_transient_when_all_its_members_are():
+    assert at_once.on(ExceptionGroup("", [OSError(), ExceptionGroup("", [TimeoutError()])]))
+    assert not at_once.on(ExceptionGroup("", [OSError(), ExceptionGroup("", [KeyError()])]))
+
+
+async def test_a_rejected_result_is_retried_and_the_last_is_returned():
+    seen, results = [], iter(range(9))
+    policy = at_once.replace(
+        on_result=lambda n: n != 4, on_retry=lambda made, delay, error: seen.append(error.result)
+    )
+    assert policy.call(lambda: next(results)) == 2
+    assert await policy.call(lambda: asyncio.sleep(0, next(results))) == 4
+    assert seen == [0, 1, 3]
+
+
+async def test_an_attempt_that_times_out_is_cancelled_and_retried():
+    calls = []
+
+    @at_once.replace(on=KeyError, timeout=0.01)
+    async def hang():
+        calls.append(1)
+        await asyncio.Event().wait()
+
+    with pytest.raises(TimeoutError, match="3 attempts"):
+        await hang()
+    assert len(calls) == 3
+
+
+def test_a_timeout_is_refused_where_it_cannot_be_kept():
+    policy, script = at_once.replace(timeout=1), Script()
+    for use in (policy, policy.call, lambda _: list(policy)):
+        with pytest.raises(ConfigurationError, match="timeout"):
+            use(script)
+    assert script.calls == 0
+
+
+def test_signatures_keep_their_types():
+    program = """
+from typing import assert_type
+import onceward
+policy = onceward.retry(on=OSError)
+@policy
+def plain(n: int) -> str: return ""
+@policy
+async def awaited(n: int) -> bytes: return b""
+async def use() -> None:
+    assert_type(plain(1), str)
+    assert_type(await awaited(1), bytes)
+    assert_type(policy.call(plain, n=1), str)
+    assert_type(await policy.call(awaited, 1), bytes)
+    plain("1")  # type: ignore[arg-type]
+    policy.call(plain, "1")  # type: ignore[arg-type]
+"""
+    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent"]
+    checked = subprocess.run(
+        [*command, "--config-file=", "-c", program], capture_output=True, text=True
+    )
+    assert checked.returncode == 0, checked.stdout

@@ -51,9 +51,13 @@ def exponential(
 
 def fast_first(inner: Backoff) -> Backoff:
     """Retry at once after the first failure, and wait as `inner` does after the others."""
-    if not callable(inner) or inner in (fixed, incremental, exponential):
+    if not callable(inner) or inner in MAKERS:
         raise ConfigurationError(f"fast_first takes a back-off, such as fixed(2); got {inner!r}.")
     return lambda failures: 0.0 if failures == 1 else inner(failures)
+
+
+# Passing one of these uncalled is an easy slip.
+MAKERS: tuple[object, ...] = (fixed, incremental, exponential, fast_first)
 
 
 def _bounds(initial: Duration, cap: Duration) -> tuple[float, float]:

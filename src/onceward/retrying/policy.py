@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 from onceward.errors import ConfigurationError
 from onceward.retrying import calls, loops
-from onceward.retrying.backoff import Backoff, exponential, fast_first, fixed, incremental
+from onceward.retrying.backoff import MAKERS, Backoff, exponential
 from onceward.retrying.detector import Detector, Transient
 from onceward.retrying.durations import Duration, positive_seconds, seconds
 from onceward.retrying.functions import is_async
@@ -26,7 +26,6 @@ class DefaultDeadline(float):
 
 _DEFAULT_DEADLINE = DefaultDeadline(30)
 _DEFAULT_BACKOFF = exponential(0.1, cap=5)
-_BACKOFF_MAKERS: tuple[object, ...] = (fixed, incremental, exponential, fast_first)
 _LONGEST_UNBOUNDED_HINT = 3600
 _OPTIONS = (
     "on",
@@ -98,7 +97,7 @@ class Policy:
             raise ConfigurationError(
                 f"attempts must be a whole number, 1 or more, or None; got {attempts!r}."
             )
-        if not callable(backoff) or backoff in _BACKOFF_MAKERS:
+        if not callable(backoff) or backoff in MAKERS:
             raise ConfigurationError(
                 "backoff must be a function from failures to seconds, such as backoff.fixed(2) "
                 f"or backoff.exponential(0.1); got {backoff!r}."

@@ -1,0 +1,61 @@
+import asyncio
+import io
+import os
+import sqlite3
+import tempfile
+from contextlib import closing
+
+import pytest
+
+from tests.retrying.forms import Script, at_once
+
+
+@pytest.mark.parametrize("make", [io.BytesIO, tempfile.NamedTemporaryFile])
+@pytest.mark.parametrize("by_keyword", [False, True])
+@pytest.mark.parametrize("form", ["decorator", "call", "async decorator", "async call"])
+def test_the_next_attempt_reads_from_where_the_first_began(make, by_keyword, form):
+    script = Script(OSError(), OSError())
+
+    def upload(body):
+        return script(body.read(5))
+
+    async def upload_async(body):
+        return upload(body)
+
+    fn = upload_async if "async" in form else upload
+    retried = at_once(fn) if "decorator" in form else lambda *a, **k: at_once.call(fn, *a, **k)
+    with make() as stream:
+        stream.write(b"0123456789abcdefghij")
+        stream.seek(10)
+        result = retried(body=stream) if by_keyword else retried(stream)
+        assert (asyncio.run(result) if "async" in form else result) == b"abcde"
+
+
+def test_what_cannot_be_rewound_is_not_retried(tmp_path):
+    reader, writer = os.pipe()
+    os.close(writer)
+    with open(reader, "rb") as pipe, open(tmp_path / "log", "ab") as appended:
+        for argument in (pipe, appended, iter([1]), (n for n in [1])):
+            script = Script(OSError())
+            with pytest.raises(OSError, match="cannot be rewound"):
+                at_once.call(script, argument)
+            assert script.calls == 1
+
+
+def test_a_stream_that_the_failed_attempt_closed_is_not_retried():
+    with pytest.raises(OSError, match=r"1 attempt .* cannot be rewound"):
+        at_once.call(lambda body: Script(OSError())(body.close()), io.BytesIO())
+
+
+def test_cursors_and_a_methods_own_object_do_not_stop_retries():
+    class Pages:
+        script = Script(OSError())
+
+        @at_once
+        def __next__(self):
+            return self.script("page")
+
+    assert next(Pages()) == "page"
+    with closing(sqlite3.connect(":memory:")) as connection:
+        cursor = connection.cursor()
+        assert at_once.call(Script(OSError()), cursor) is cursor
