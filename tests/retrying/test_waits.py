@@ -54,7 +54,7 @@ def test_skipped_waits_count_towards_the_deadline(run):
 def test_an_inner_policys_skipped_waits_count_for_the_outer():
     script = Script(*[OSError() for _ in range(20)])
     with no_sleep(), pytest.raises(OSError):
-        slow.call(slow.call, script)
+        slow.call(lambda: slow.call(script))
     assert script.calls == 4
 
 
