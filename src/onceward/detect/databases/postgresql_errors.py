@@ -1,25 +1,11 @@
-"""Which database errors pass by themselves, and what they say about the connection."""
+"""PostgreSQL, through psycopg 3, psycopg2 and asyncpg."""
 
-from __future__ import annotations
-
-import enum
 import re
-import sys
-from typing import Any
 
-from onceward.errors import NeverRetried
-from onceward.retrying.detector import Detector, causes
+from onceward.detect.databases.drivers import driver_error, socket_failed_in
+from onceward.detect.databases.fault import Fault
 
-
-class Fault(enum.Enum):
-    CONFLICT = "conflict"
-    """Another transaction was in the way. Roll back; the connection is still good."""
-
-    UNAVAILABLE = "unavailable"
-    """The server is gone, full or demoted. Discard the connection."""
-
-
-_POSTGRESQL = {
+_SQLSTATES = {
     "40001": Fault.CONFLICT,  # serialization_failure
     "40P01": Fault.CONFLICT,  # deadlock_detected
     "55P03": Fault.CONFLICT,  # lock_not_available
@@ -41,7 +27,10 @@ _PROTOCOL_VIOLATION = "08P01"
 
 # libpq gives no SQLSTATE while connecting, so here alone the text decides. Text that is not
 # recognised is not retried: a wrong password, repeated, can lock an account.
-_WHILE_CONNECTING = r"^connection (failed|is bad|timeout)|^failed to resolve|connection to server "
+_WHILE_CONNECTING = (
+    r"^connection (failed|is bad|timeout)|^failed to resolve|connection to server "
+    r"|^invalid |^could not (parse|match) "  # psycopg2 passes on a bad option with no prefix
+)
 _REFUSED_FOR_GOOD = (
     r"authentication failed|no password supplied|does not exist|pg_hba\.conf|certificate"
     r"|not permitted to log in|permission denied"
@@ -54,50 +43,39 @@ _REFUSED_FOR_NOW = (
     r"|no more connections|session is read-only|hot standby mode"
 )
 
-_SQLITE_BUSY, _SQLITE_PROTOCOL, _SQLITE_LOCKED_SHAREDCACHE = 5, 15, 262
-
 
 def postgresql_fault(error: BaseException) -> Fault | None:
-    """Classify a psycopg error, bare or wrapped. None: another attempt would not help."""
-    found = _driver_error(error, "psycopg")
-    if found is None:
-        return None
-    if found.sqlstate == _PROTOCOL_VIOLATION:
+    if found := driver_error(error, "psycopg", "Error"):
+        if found.sqlstate:
+            return _by_code(found.sqlstate, found.diag.severity)
+        if driver_error(found, "psycopg.errors", "PipelineAborted"):
+            return None
+        return _by_text(found) if driver_error(found, "psycopg", "OperationalError") else None
+    if found := driver_error(error, "psycopg2", "Error"):
+        if found.pgcode:
+            return _by_code(found.pgcode, found.diag.severity)
+        # psycopg2 reports some lost connections as a plain DatabaseError.
+        lost = type(found).__name__ in ("OperationalError", "DatabaseError")
+        return _by_text(found) if lost else None
+    if found := driver_error(error, "asyncpg", "PostgresError"):
+        return _by_code(found.sqlstate, found.severity)
+    if driver_error(error, "asyncpg", "TargetServerAttributeNotMatched"):
+        return Fault.UNAVAILABLE  # No host is the primary yet.
+    return Fault.UNAVAILABLE if socket_failed_in(error, "asyncpg") else None
+
+
+def _by_code(sqlstate: str, severity: str | None) -> Fault | None:
+    if sqlstate == _PROTOCOL_VIOLATION:
         # As FATAL it is PgBouncer's word for a lost server; as ERROR, a malformed request.
-        return Fault.UNAVAILABLE if found.diag.severity == "FATAL" else None
-    if found.sqlstate:
-        return _POSTGRESQL.get(found.sqlstate)
-    errors = sys.modules["psycopg"].errors
-    if not isinstance(found, errors.OperationalError) or isinstance(found, errors.PipelineAborted):
-        return None
+        return Fault.UNAVAILABLE if severity == "FATAL" else None
+    return _SQLSTATES.get(sqlstate)
+
+
+def _by_text(error: Exception) -> Fault | None:
     # Quoted names are the user's, and must not be read as the server's words.
-    text = re.sub(r'"[^"]*"', "", str(found)).lower()
+    text = re.sub(r'"[^"]*"', "", str(error)).lower()
     if re.search(_WHILE_CONNECTING, text) and (
         re.search(_REFUSED_FOR_GOOD, text) or not re.search(_REFUSED_FOR_NOW, text)
     ):
         return None
     return Fault.UNAVAILABLE
-
-
-def sqlite_fault(error: BaseException) -> Fault | None:
-    """Classify an sqlite3 error, bare or wrapped. None: another attempt would not help."""
-    code = getattr(_driver_error(error, "sqlite3"), "sqlite_errorcode", 0)
-    # Plain SQLITE_LOCKED is left out: that is a connection in its own way.
-    if code & 0xFF in (_SQLITE_BUSY, _SQLITE_PROTOCOL) or code == _SQLITE_LOCKED_SHAREDCACHE:
-        return Fault.CONFLICT
-    return None
-
-
-def _driver_error(error: BaseException, driver: str) -> Any:
-    # A driver that nobody imported has raised nothing.
-    base = getattr(sys.modules.get(driver), "Error", ())
-    for link in causes(error):
-        if isinstance(link, NeverRetried):
-            break
-        if isinstance(link, base):
-            return link
-    return None
-
-
-postgresql = Detector(postgresql_fault)
-sqlite = Detector(sqlite_fault)

@@ -1,0 +1,37 @@
+"""Find a driver's error without importing the driver: one nobody imported has raised nothing."""
+
+import socket
+import sys
+from collections.abc import Iterator
+from itertools import takewhile
+from traceback import walk_tb
+from typing import Any
+
+from onceward.errors import NeverRetried
+from onceward.retrying.detector import causes
+
+
+def driver_error(error: BaseException, module: str, *classes: str) -> Any:
+    """The outermost error in the chain that is one of the module's `classes`, or None."""
+    bases = tuple(getattr(sys.modules.get(module), name, ()) for name in classes)
+    return next((link for link in _links(error) if isinstance(link, bases)), None)
+
+
+def socket_failed_in(error: BaseException, package: str) -> bool:
+    """Whether a socket's own error escaped from a driver that does not wrap them."""
+    for link in _links(error):
+        functions = {
+            frame.f_code.co_name
+            for frame, _ in walk_tb(link.__traceback__)
+            if frame.f_globals.get("__name__", "").partition(".")[0] == package
+        }
+        if functions and isinstance(link, ConnectionError | socket.gaierror):
+            return True
+        # A statement that timed out may still be running.
+        if "connect" in functions and (isinstance(link, TimeoutError) or type(link) is OSError):
+            return True  # A plain OSError is "no route", or several addresses that all failed.
+    return False
+
+
+def _links(error: BaseException) -> Iterator[BaseException]:
+    return takewhile(lambda link: not isinstance(link, NeverRetried), causes(error))
