@@ -1,29 +1,56 @@
-"""Detectors, judged on errors that real databases raise."""
+"""The PostgreSQL detector, judged on errors that a real server raises."""
 
+import asyncio
 import shutil
 import socket
-import sqlite3
 import subprocess
 from contextlib import closing
+from functools import partial
+from urllib.parse import urlencode
 
+import asyncpg
+import django.db
 import psycopg
+import psycopg2
 import pytest
+import sqlalchemy
+from django.db.utils import ConnectionHandler
 
-from onceward import OutcomeUnknown, detect
-from onceward.detect.databases import Fault, postgresql_fault, sqlite_fault
+from onceward import detect
+from onceward.detect.databases import Fault, postgresql_fault
 from onceward.testing import Cut, FaultProxy
+from tests.detect.drivers import driver, error_of
 from tests.servers import Postgres, free_port
 from tests.support import skip_for_missing, wait_until
 
 
-def error_of(fn, *args, **kwargs):
-    with pytest.raises((psycopg.Error, sqlite3.Error)) as caught:
-        fn(*args, **kwargs)
-    return caught.value
+def run_asyncpg(url, statement):
+    async def run():
+        connection = await asyncpg.connect(url, timeout=2)
+        try:
+            await connection.execute(statement, timeout=1)
+        finally:
+            connection.terminate()
+
+    asyncio.run(run())
+
+
+def run_libpq(driver, url, statement):
+    with closing(driver.connect(url, connect_timeout=2)) as connection:
+        connection.cursor().execute(statement)
+
+
+@pytest.fixture(params=["psycopg", "psycopg2", "asyncpg"])
+def failure(request):
+    """Run a statement through each driver, and return its error."""
+    run = run_asyncpg if request.param == "asyncpg" else partial(run_libpq, driver(request.param))
+    return lambda url, statement="select 1": error_of(run, url, statement)
 
 
 def connecting(url, **options):
-    return postgresql_fault(error_of(psycopg.connect, url, **options))
+    """The verdict on a failed login, which both of libpq's drivers must share."""
+    [fault] = {postgresql_fault(error_of(d.connect, url, **options)) for d in (psycopg, psycopg2)}
+    return fault
 
 
 @pytest.mark.parametrize(
@@ -40,36 +67,32 @@ def connecting(url, **options):
         ("transaction_resolution_unknown", None),
     ],
 )
-def test_postgresql_errors_are_judged_by_code_not_text(postgres, condition, fault):
+def test_postgresql_errors_are_judged_by_code_not_text(postgres, failure, condition, fault):
     statement = f"do $$ begin raise {condition} using message = 'connection refused'; end $$"
-    error = error_of(postgres.execute, statement)
+    error = failure(postgres.url, statement)
     assert postgresql_fault(error) is fault
     assert detect.postgresql(error) is (fault is not None)
     assert not detect.sqlite(error)
 
 
-def test_a_terminated_session_is_unavailable(postgres):
-    error = error_of(postgres.execute, "select pg_terminate_backend(pg_backend_pid())")
+def test_a_terminated_session_is_unavailable(postgres, failure):
+    error = failure(postgres.url, "select pg_terminate_backend(pg_backend_pid())")
     assert postgresql_fault(error) is Fault.UNAVAILABLE
 
 
 @pytest.mark.parametrize("step", [1, 2, 3])
 @pytest.mark.parametrize("kind", [Cut.REQUEST_LOST, Cut.REPLY_LOST])
-def test_a_cut_while_connecting_or_after_is_unavailable(postgres, kind, step):
-    def query(url):
-        with psycopg.connect(url) as connection:
-            connection.execute("select 1")
-
+def test_a_cut_while_connecting_or_after_is_unavailable(postgres, failure, kind, step):
     with FaultProxy(postgres.url) as proxy:
         proxy.cut(kind, step=step)
-        assert postgresql_fault(error_of(query, proxy.url)) is Fault.UNAVAILABLE
+        assert postgresql_fault(failure(proxy.url)) is Fault.UNAVAILABLE
 
 
-def test_a_refused_or_silent_server_is_unavailable():
-    assert connecting(f"postgresql://127.0.0.1:{free_port()}") is Fault.UNAVAILABLE
+def test_a_refused_or_silent_server_is_unavailable(failure):
+    assert postgresql_fault(failure(f"postgresql://127.0.0.1:{free_port()}")) is Fault.UNAVAILABLE
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"postgresql://127.0.0.1:{silent.getsockname()[1]}"
-        assert connecting(url, connect_timeout=2) is Fault.UNAVAILABLE
+        assert postgresql_fault(failure(url)) is Fault.UNAVAILABLE
 
 
 @pytest.mark.parametrize(
@@ -121,47 +144,40 @@ def test_a_bad_certificate_is_not_retried():
             options = {"sslmode": mode, "sslrootcert": str(server.data / trusted)}
             error = error_of(psycopg.connect, server.url, **options)
             assert "certificate" in str(error)
+            assert connecting(server.url, **options) is None
+            error = error_of(run_asyncpg, f"{server.url}?{urlencode(options)}", "select 1")
+            assert "certificate" in str(error)
             assert postgresql_fault(error) is None
 
 
-@pytest.fixture
-def two_connections(tmp_path):
-    def connect():
-        return closing(sqlite3.connect(tmp_path / "db", timeout=0, isolation_level=None))
-
-    with connect() as first, connect() as second:
-        first.executescript("pragma journal_mode = wal; create table t (x)")
-        yield first, second
+def test_no_driver_retries_a_wrong_password(postgres, failure):
+    assert not detect.postgresql(failure(postgres.url.replace("postgres@", "nobody:wrong@")))
 
 
-@pytest.fixture
-def busy(two_connections):
-    first, second = two_connections
-    first.execute("begin immediate")
-    return error_of(second.execute, "begin immediate")
+def test_a_statement_that_timed_out_is_not_retried(postgres):
+    error = error_of(run_asyncpg, postgres.url, "select pg_sleep(2)")
+    assert isinstance(error, TimeoutError)
+    assert not detect.postgresql(error)
 
 
-def test_a_busy_sqlite_is_a_conflict(busy):
-    assert sqlite_fault(busy) is Fault.CONFLICT
-    assert detect.sqlite(busy)
-    assert not detect.postgresql(busy)
+def test_a_socket_error_from_elsewhere_is_not_the_databases():
+    assert not detect.postgresql(error_of(socket.create_connection, ("127.0.0.1", free_port())))
 
 
-def test_a_stale_sqlite_snapshot_is_a_conflict(two_connections):
-    first, second = two_connections
-    first.executescript("begin; select * from t")
-    second.execute("insert into t values (1)")
-    assert sqlite_fault(error_of(first.execute, "insert into t values (2)")) is Fault.CONFLICT
+DEADLOCK = "do $$ begin raise deadlock_detected; end $$"
 
 
-def test_sqlite_errors_are_judged_by_code_not_text(two_connections):
-    error = error_of(two_connections[0].execute, "select * from [database is locked]")
-    assert sqlite_fault(error) is None
+@pytest.mark.parametrize("name", ["psycopg", "psycopg2"])
+def test_sqlalchemy_is_looked_through(postgres, name):
+    url = postgres.url.replace("://", f"+{name}://")
+    with sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool).connect() as connection:
+        assert postgresql_fault(error_of(connection.exec_driver_sql, DEADLOCK)) is Fault.CONFLICT
 
 
-@pytest.mark.parametrize("link", ["__cause__", "orig"])
-def test_a_wrapped_error_is_found_unless_its_outcome_is_unknown(busy, link):
-    wrapper, unknown = RuntimeError(), OutcomeUnknown("token")
-    setattr(wrapper, link, busy)
-    setattr(unknown, link, busy)
-    assert (sqlite_fault(wrapper), sqlite_fault(unknown)) == (Fault.CONFLICT, None)
+def test_django_is_looked_through(postgres):
+    database = ConnectionHandler({"default": {"ENGINE": "django.db.backends.postgresql"}})[
+        "default"
+    ]
+    with pytest.raises(django.db.OperationalError) as caught, database.wrap_database_errors:
+        postgres.execute(DEADLOCK)
+    assert postgresql_fault(caught.value) is Fault.CONFLICT

@@ -1,0 +1,140 @@
+import getpass
+import itertools
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pymysql
+
+from tests.servers.common import MissingServer, free_port
+
+
+class MariaDB:
+    """A private MariaDB server. `with` starts it, and deletes it afterwards.
+
+        with MariaDB(max_connections=20) as server:
+            url = server.create_database()
+
+    Keywords are server settings. The user `root` needs no password.
+    """
+
+    def __init__(self, **settings):
+        self.programs = {name: _find(name) for name in ("mariadbd", "mariadb-install-db")}
+        self.port = free_port()
+        self.settings = settings
+        self.url = self.url_of("mysql")
+        self._numbers = itertools.count(1)
+        self._process = None
+
+    def __enter__(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="onceward-mariadb-"))
+        self.data = self.folder / "data"
+        self.log = self.folder / "log"
+        try:
+            options = "--auth-root-authentication-method=normal", "--skip-test-db"
+            if self._spawn("mariadb-install-db", *options).wait():
+                raise self._failure("mariadb-install-db")
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exc_info):
+        if self.running:
+            self.crash()
+        shutil.rmtree(self.folder)
+
+    @property
+    def running(self):
+        return self._process is not None and self._process.poll() is None
+
+    def start(self):
+        """Start with the current `settings`, and wait until connections are accepted."""
+        settings = {
+            "bind_address": "127.0.0.1",
+            "port": self.port,
+            "socket": self.folder / "socket",
+            "character_set_server": "utf8mb4",
+        } | self.settings
+        options = (f"--{name}={value}" for name, value in settings.items())
+        self._process = self._spawn("mariadbd", *options)
+        deadline = time.monotonic() + 60
+        while self.running and time.monotonic() < deadline:
+            try:
+                self.execute("select 1")
+                return
+            except pymysql.OperationalError:
+                time.sleep(0.02)
+        raise self._failure("mariadbd")
+
+    def stop(self):
+        """Shut down cleanly, ending every session."""
+        self._process.terminate()
+        self._process.wait()
+
+    def crash(self):
+        """Stop with no checkpoint, so that the next start recovers from the log."""
+        self._process.kill()
+        self._process.wait()
+
+    def restart(self):
+        if self.running:
+            self.stop()
+        self.start()
+
+    def url_of(self, database):
+        return f"mysql://root@127.0.0.1:{self.port}/{database}"
+
+    def create_database(self):
+        """Return the URL of a new, empty database."""
+        name = f"test_{next(self._numbers)}"
+        self.execute(f"create database {name}")
+        return self.url_of(name)
+
+    def drop_database(self, url):
+        name = url.rpartition("/")[2]
+        # An open transaction would hold the drop up.
+        sessions = "select id from information_schema.processlist where db = %s"
+        for (session,) in self.execute(sessions, [name]):
+            try:
+                self.execute("kill %s", [session])
+            except pymysql.Error as error:
+                if error.args[0] != pymysql.constants.ER.NO_SUCH_THREAD:
+                    raise
+        self.execute(f"drop database `{name}`")
+
+    def execute(self, query, params=None):
+        """Run one statement as root, and return its rows, if any."""
+        address = {"host": "127.0.0.1", "port": self.port}
+        with pymysql.connect(**address, user="root", autocommit=True, ssl_disabled=True) as link:
+            cursor = link.cursor()
+            cursor.execute(query, params)
+            return list(cursor.fetchall()) if cursor.description else None
+
+    def _spawn(self, program, *options):
+        common = "--no-defaults", f"--datadir={self.data}", f"--user={getpass.getuser()}"
+        with self.log.open("a") as log:
+            return subprocess.Popen(
+                [self.programs[program], *common, "--innodb-log-file-size=16M", *options],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+
+    def _failure(self, program):
+        return RuntimeError(f"{program} failed:\n{self.log.read_text()[-2000:]}")
+
+
+def _find(program):
+    # Debian keeps the server off an ordinary user's PATH.
+    found = shutil.which(program, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"]))
+    if found is None:
+        raise MissingServer(
+            "MariaDB is not installed: run `apt-get install mariadb-server`, "
+            f"or put `{program}` on the PATH."
+        )
+    return found
