@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from onceward import detect as detect
     from onceward import mail as mail
     from onceward.admin import Admin as Admin
+    from onceward.config import load_policies as load_policies
+    from onceward.config import load_transactions as load_transactions
     from onceward.errors import *  # noqa: F403
     from onceward.message import Message as Message
     from onceward.retrying import CircuitBreaker as CircuitBreaker
@@ -24,6 +26,7 @@ else:
     # Names load on first use, so a program that only retries imports no database code.
     _HOMES = {
         "admin": "Admin",
+        "config": "load_policies load_transactions",
         "errors": "CircuitOpen RetryAfter "
         "ConfigurationError InvalidMessage MissingDriver OncewardError OutcomeUnknown "
         "Reject SchemaError TransactionEnded TransactionError TransactionTimeout Unavailable",

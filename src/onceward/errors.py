@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections.abc as _abc
 import datetime as _datetime
 
 
@@ -84,3 +85,11 @@ class Reject(Exception):
 
 class Unavailable(Exception):
     """Raise from a handler: the destination is down. The queue pauses, and no attempt is spent."""
+
+
+def unknown_name(what: str, name: str, known: _abc.Iterable[str]) -> str:
+    """The message for a name that is probably misspelt."""
+    from difflib import get_close_matches  # slow to import, and needed only after a mistake
+
+    nearest = get_close_matches(name, list(known), 1, 0)
+    return f"There is no {what} {name!r}." + "".join(f" Did you mean {n!r}?" for n in nearest)

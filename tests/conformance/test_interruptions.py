@@ -73,3 +73,14 @@ def test_a_timeout_frees_the_locks_of_a_function_that_is_stuck_elsewhere(db, url
     with pytest.raises(onceward.TransactionTimeout):
         db.run(stuck, timeout=0.1, retry=ONCE)
     assert sorted(query(url, "select id from orders")) == [(11,), (12,), (13,)]
+
+
+async def test_a_policys_timeout_around_a_commit_does_not_repeat_it(async_db, url):
+    async def work(tx):
+        await tx.execute("insert into orders values (1)")
+        tx.after_commit(asyncio.Event().wait)
+
+    await async_db.run(lambda tx: None)
+    with pytest.raises(TimeoutError):
+        await onceward.retry(on=Exception, timeout=0.5).call(async_db.run, work)
+    assert count(url, "orders") == 1

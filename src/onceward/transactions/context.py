@@ -8,6 +8,8 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
+from msgspec import Struct
+
 from onceward.errors import NeverRetried
 from onceward.retrying import Detector, backoff
 from onceward.stores._sync.pool import Pool
@@ -25,6 +27,14 @@ class Final(NeverRetried):
 
     def __init__(self, error: Exception) -> None:
         self.error = error
+
+
+class Progress(Struct):
+    """How far one call has got, across its attempts."""
+
+    started: float
+    # The token of an attempt that has committed, or may have.
+    committing: str | None = None
 
 
 def new_token() -> str:

@@ -1,11 +1,10 @@
 """A transaction's settings: checked once, with the database's defaults beneath them."""
 
-from difflib import get_close_matches
 from typing import Any, Literal, TypedDict, get_args
 
-from onceward.errors import ConfigurationError, TransactionTimeout
+from onceward.errors import ConfigurationError, TransactionTimeout, unknown_name
 from onceward.retrying import Detector, Duration, Policy, backoff, retry, seconds
-from onceward.stores.base import Mode, Store
+from onceward.stores.base import Mode
 
 Isolation = Literal["read committed", "repeatable read", "serializable"]
 
@@ -29,13 +28,11 @@ OPTION_NAMES = frozenset(Options.__annotations__)
 
 
 class Settings:
-    def __init__(self, store: Store, options: dict[str, Any]) -> None:
+    def __init__(self, transient: Detector, options: dict[str, Any]) -> None:
         for name in options.keys() - OPTION_NAMES:
-            nearest = get_close_matches(name, OPTION_NAMES, 1, 0)[0]
-            raise ConfigurationError(f"There is no option {name!r}. Did you mean {nearest!r}?")
-        self._store = store
+            raise ConfigurationError(unknown_name("option", name, OPTION_NAMES))
         self._options = options
-        self.transient = Detector(store.fault, TransactionTimeout)
+        self.transient = transient
         self.mode = Mode(
             _isolation(options.get("isolation")),
             bool(options.get("read_only")),
@@ -49,7 +46,7 @@ class Settings:
         self.upkeep = self.connect_retry or self.retry
 
     def overridden(self, options: dict[str, Any]) -> "Settings":
-        return Settings(self._store, self._options | options) if options else self
+        return Settings(self.transient, self._options | options) if options else self
 
     def _limit(self, name: str, default: float | None) -> float | None:
         value = self._options.get(name, default)
@@ -65,6 +62,11 @@ class Settings:
             return None
         if not isinstance(policy, Policy):
             raise ConfigurationError(f"{name} takes a policy made by onceward.retry(...).")
+        if policy.on_result or policy.timeout:
+            raise ConfigurationError(
+                f"{name} cannot use a policy's on_result or timeout: either could apply a commit "
+                "twice. Raise inside the function, or set the transaction's own timeout."
+            )
         return policy.replace(on=policy.on | self.transient)
 
 

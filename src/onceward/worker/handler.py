@@ -43,6 +43,11 @@ class Handler:
             raise ConfigurationError("A handler is a plain or async function, not a generator.")
         if not isinstance(retry, Policy):
             raise ConfigurationError("retry takes a policy made by onceward.retry(...).")
+        if retry.on_result or retry.timeout or retry.budget or retry.breaker:
+            raise ConfigurationError(
+                "A handler's policy cannot have on_result, timeout, budget or breaker. "
+                "Use that policy around the call inside the handler."
+            )
         if type(concurrency) is not int or not 1 <= concurrency <= 4096:
             raise ConfigurationError(f"concurrency must be from 1 to 4096; got {concurrency!r}.")
         self.queue = check_queue(queue)

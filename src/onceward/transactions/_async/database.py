@@ -5,7 +5,8 @@ from collections.abc import Callable
 from functools import update_wrapper
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
-from onceward.errors import ConfigurationError
+from onceward.errors import ConfigurationError, TransactionTimeout
+from onceward.retrying import Detector
 from onceward.stores import open_store
 from onceward.stores._async.pool import AsyncPool
 from onceward.stores._async.schema import migrate
@@ -41,7 +42,7 @@ class AsyncDatabase:
         if type(pool_size) is not int or pool_size < 1:
             raise ConfigurationError(f"pool_size must be 1 or more; got {pool_size!r}.")
         self._store = open_store(url)
-        self._settings = Settings(self._store, dict(options))
+        self._settings = Settings(Detector(self._store.fault, TransactionTimeout), dict(options))
         self._pool = AsyncPool(self._store, pool_size)
         self._replay = AsyncReplay(self._pool)
 

@@ -1,11 +1,18 @@
 """The replay loop: one attempt at a time, until one is known to have committed."""
 
+from asyncio import CancelledError
 from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
 from onceward.detect.databases import Fault
-from onceward.errors import TransactionEnded, TransactionError, TransactionTimeout
+from onceward.errors import (
+    NeverRetried,
+    OutcomeUnknown,
+    TransactionEnded,
+    TransactionError,
+    TransactionTimeout,
+)
 from onceward.stores._async.connection import AsyncConnection
 from onceward.stores._async.pool import AsyncPool, unanswered
 from onceward.stores.base import REPLY_TIMEOUT, Call, Mode, Refused, State
@@ -13,7 +20,7 @@ from onceward.stores.concurrency import async_settle
 from onceward.stores.watchdog import watch
 from onceward.transactions._async.receipts import AsyncReceipts
 from onceward.transactions._async.transaction import AsyncTransaction
-from onceward.transactions.context import Final, current, end_orphan, new_token
+from onceward.transactions.context import Final, Progress, current, end_orphan, new_token
 from onceward.transactions.options import Settings
 from onceward.transactions.outbox import inserts, queues_to_wake
 
@@ -35,25 +42,32 @@ class AsyncReplay:
                 "A transaction cannot start inside another: a replay of the outer one would "
                 "apply the inner one twice. Pass `tx` down instead."
             )
-        started = monotonic()
+        progress = Progress(monotonic())
 
         async def attempt(*args: Any, **kwargs: Any) -> tuple[AsyncTransaction, Any]:
-            return await self._attempt(settings, started, fn, args, kwargs)
+            return await self._attempt(settings, progress, fn, args, kwargs)
 
         attempt.__qualname__ = getattr(fn, "__qualname__", "a transaction")
         try:
             tx, result = await settings.retry.call(attempt, *args, **kwargs)
-        except Final as final:
-            error = final.error
-        else:
             await tx._run_hooks()
             if self._store.remote and not settings.mode.read_only:
                 await self.receipts.prune_if_due()
             return result
+        except Final as final:
+            error = final.error
+        except CancelledError as cancelled:
+            # A time-out around this call takes the cancellation as its cause, and with this
+            # behind it no policy will retry that.
+            if token := progress.committing:
+                cancelled.__cause__ = (
+                    OutcomeUnknown(token) if self._store.remote else NeverRetried()
+                )
+            raise
         raise error
 
     async def _attempt(
-        self, settings: Settings, started: float, fn: Callable[..., Any], args: Any, kwargs: Any
+        self, settings: Settings, progress: Progress, fn: Callable[..., Any], args: Any, kwargs: Any
     ) -> tuple[AsyncTransaction, Any]:
         token = new_token()
         connection = await self._connect(settings, token)
@@ -66,7 +80,7 @@ class AsyncReplay:
             calls = await self._finish(tx, connection)
             if needs_receipt:
                 calls.append(("write_receipt", token))
-            committing = True
+            committing, progress.committing = True, token
             watch(connection, settings.commit_timeout)
             await connection.commit(calls, queues_to_wake(tx._outbox))
             answered = keep = True
@@ -94,8 +108,11 @@ class AsyncReplay:
                 end_orphan(self._store, token)
 
         in_doubt = committing and needs_receipt and not answered
-        if in_doubt and await self.receipts.recover(token, settings, monotonic() - started):
+        if in_doubt and await self.receipts.recover(
+            token, settings, monotonic() - progress.started
+        ):
             return tx, result
+        progress.committing = None
         raise failure
 
     async def _connect(self, settings: Settings, token: str) -> AsyncConnection:

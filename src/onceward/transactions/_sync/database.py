@@ -6,7 +6,8 @@ from collections.abc import Callable
 from functools import update_wrapper
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
-from onceward.errors import ConfigurationError
+from onceward.errors import ConfigurationError, TransactionTimeout
+from onceward.retrying import Detector
 from onceward.stores import open_store
 from onceward.stores._sync.pool import Pool
 from onceward.stores._sync.schema import migrate
@@ -42,7 +43,7 @@ class Database:
         if type(pool_size) is not int or pool_size < 1:
             raise ConfigurationError(f"pool_size must be 1 or more; got {pool_size!r}.")
         self._store = open_store(url)
-        self._settings = Settings(self._store, dict(options))
+        self._settings = Settings(Detector(self._store.fault, TransactionTimeout), dict(options))
         self._pool = Pool(self._store, pool_size)
         self._replay = Replay(self._pool)
 
