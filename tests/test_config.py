@@ -85,6 +85,7 @@ def test_policies_that_name_one_breaker_share_it(write):
         ("[policies.a]\non = 'os.system'", "neither an exception"),
         ("[policies.a]\non = 'nowhere.Error'", "cannot be imported"),
         ("[policies.a]\nattempts = 3", "Say what is transient"),
+        ("[policies.a]\non = []", "on: The list is empty"),
         ("[policies.a]\non = 'http'\ndeadline = '1,5s'", "deadline: '1,5s' is not a duration"),
         ("[policies.a]\non = 'http'\ndeadline = -1", "not a duration"),
         ("[policies.a]\non = 'http'\nattempts = 2.5", "whole number"),

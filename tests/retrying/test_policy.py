@@ -3,6 +3,7 @@ import functools
 import inspect
 import subprocess
 import sys
+from contextlib import contextmanager
 from datetime import timedelta
 
 import pytest
@@ -234,3 +235,12 @@ async def use() -> None:
         [*command, "--config-file=", "-c", program], capture_output=True, text=True
     )
     assert checked.returncode == 0, checked.stdout
+
+
+def test_a_generator_behind_another_decorator_is_refused():
+    @contextmanager
+    def connected():
+        yield
+
+    with pytest.raises(ConfigurationError, match="generator"):
+        at_once(connected)

@@ -128,6 +128,8 @@ def _backoff(value: object) -> backoff.Backoff:
 
 def _detector(value: object) -> Detector:
     names = value if isinstance(value, list) else scalar(value).split("|")
+    if not names:
+        raise ConfigurationError('The list is empty. Name what is transient, such as "network".')
     return Detector(*[_transient(scalar(name).strip()) for name in names])
 
 

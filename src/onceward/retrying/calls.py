@@ -25,12 +25,16 @@ R = TypeVar("R")
 _LAZY = frozenset({CoroutineType, GeneratorType, AsyncGeneratorType})
 
 
-def check(policy: Policy, fn: object) -> None:
+def refuse_generator(fn: object) -> None:
     if is_generator(fn):
         raise ConfigurationError(
             f"{name_of(fn)} is a generator, whose errors come after the call has returned. "
             "Retry the code that consumes it, or use `for attempt in policy` inside it."
         )
+
+
+def check(policy: Policy, fn: object) -> None:
+    refuse_generator(fn)
     if policy.timeout is not None and not is_async(fn):
         raise ConfigurationError(
             f"timeout needs an `async def`, and {name_of(fn)} is not one: a plain function cannot "

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from onceward import events
 from onceward.errors import CircuitOpen
-from onceward.retrying import clock, streams
+from onceward.retrying import clock, masking, streams
 from onceward.retrying.detector import forbids_retry
 
 if TYPE_CHECKING:
@@ -37,11 +37,16 @@ class Course:
         self._started = started + clock.skipped(before=started)
         self._marks = marks
         self._ticket = 0
+        self._outer = masking.handled_by_caller
 
     def admit(self) -> None:
         """Raise `CircuitOpen` if the breaker refuses the next attempt."""
         if self.policy.breaker:
             self._ticket = self.policy.breaker.admit()
+
+    def enter_block(self, handling: BaseException | None) -> None:
+        """A block shares its caller's frame, so it has to say what was being handled already."""
+        self._outer = lambda error: handling
 
     def succeeded(self) -> None:
         self._record(failed=False)
@@ -76,6 +81,8 @@ class Course:
 
     def _decide(self, error: Exception, elapsed: float) -> float | str:
         policy = self.policy
+        if lost := masking.masked(error, self._outer(error)):
+            return f"this error replaced {type(lost).__name__}, which is never retried"
         verdict = policy._delay_or_reason(error, self.failures, elapsed)
         if isinstance(verdict, str):
             return verdict

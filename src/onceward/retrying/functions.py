@@ -14,6 +14,15 @@ def is_generator(fn: object) -> bool:
     return bool(_flags(fn) & (_GENERATOR | _ASYNC_GENERATOR))
 
 
+def innermost(fn: object) -> object:
+    """The function beneath any decorators, such as `contextmanager`."""
+    if not hasattr(fn, "__wrapped__"):
+        return fn
+    from inspect import unwrap
+
+    return unwrap(fn)  # type: ignore[arg-type]
+
+
 def name_of(fn: object) -> str:
     """A name that is safe to log: a `repr` could show arguments."""
     while isinstance(fn, partial):

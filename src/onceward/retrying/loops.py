@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import AsyncIterator, Iterator
 from time import monotonic
 from types import CoroutineType
@@ -91,6 +92,7 @@ class Attempt:
         self._again = False
 
     def __enter__(self) -> Self:
+        self._course.enter_block(sys.exception())
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:

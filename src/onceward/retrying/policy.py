@@ -11,7 +11,7 @@ from onceward.retrying import calls, loops
 from onceward.retrying.backoff import MAKERS, Backoff, exponential
 from onceward.retrying.detector import Detector, Transient
 from onceward.retrying.durations import Duration, positive_seconds, seconds
-from onceward.retrying.functions import is_async
+from onceward.retrying.functions import innermost, is_async
 from onceward.retrying.limits import CircuitBreaker, RetryBudget
 
 P = ParamSpec("P")
@@ -163,6 +163,7 @@ class Policy:
     def __call__(self, fn: Callable[P, R]) -> Callable[P, R]:
         """Decorate a `def` or an `async def`."""
         calls.check(self, fn)
+        calls.refuse_generator(innermost(fn))
         wrap = calls.wrap_async if is_async(fn) else calls.wrap
         return cast("Callable[P, R]", wraps(fn)(wrap(self, fn)))
 
