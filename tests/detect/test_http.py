@@ -157,3 +157,17 @@ def test_a_retry_after_beyond_the_deadline_fails_at_once(site, value):
     with pytest.raises(requests.HTTPError):
         policy.call(by_requests, f"{site}/429?Retry-After={value}")
     assert retries == []
+
+
+@pytest.mark.parametrize("form", ["decorator", "call", "on_result"])
+def test_aiohttps_own_kind_of_coroutine_is_retried(site, form):
+    policy = onceward.retry(on=detect.http, on_result=bool if form == "on_result" else None)
+
+    async def get():
+        async with aiohttp.ClientSession(raise_for_status=True) as session:
+            url = f"{site}/503"
+            await (policy.call(session.get, url) if form == "call" else policy(session.get)(url))
+
+    with onceward.no_sleep():
+        for _ in range(2):  # The second call knows its argument's type, and takes the short way.
+            assert "5 attempts" in raised(asyncio.run, get()).__notes__[0]

@@ -7,13 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from time import monotonic
-from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from onceward.errors import ConfigurationError
 from onceward.retrying import loops
 from onceward.retrying.course import Course
-from onceward.retrying.functions import is_async, is_generator, name_of
+from onceward.retrying.functions import FINISHED, is_async, is_coroutine, is_generator, name_of
 from onceward.retrying.streams import REUSABLE
 
 if TYPE_CHECKING:
@@ -21,8 +20,6 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-_LAZY = frozenset({CoroutineType, GeneratorType, AsyncGeneratorType})
 
 
 def refuse_generator(fn: object) -> None:
@@ -62,7 +59,7 @@ def wrap(policy: Policy, fn: Any) -> Callable[..., Any]:
             if not (course := Course(policy, name_of(fn), started)).retries(error):
                 raise
         else:
-            if type(result) is not CoroutineType:
+            if type(result) in FINISHED or not is_coroutine(result):
                 return result
             return loops.finish_async(policy, fn, args, kwargs, result)
         return loops.repeat(course, fn, args, kwargs)
@@ -113,8 +110,8 @@ def call(policy: Policy, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwarg
         if not (course := Course(policy, name_of(fn), started)).retries(error):
             raise
     else:
-        if type(result) in _LAZY:
-            if type(result) is CoroutineType:
+        if type(result) not in FINISHED:
+            if is_coroutine(result):
                 result = loops.finish_async(policy, fn, args, kwargs, result)
             else:
                 check(policy, fn)

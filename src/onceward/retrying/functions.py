@@ -1,9 +1,27 @@
 """What kind of function a callable is, without the cost of importing `inspect`."""
 
+from collections.abc import Coroutine
 from functools import partial
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 
 # The values of inspect.CO_GENERATOR, CO_COROUTINE and CO_ASYNC_GENERATOR.
 _GENERATOR, _COROUTINE, _ASYNC_GENERATOR = 0x20, 0x80, 0x200
+
+# Types of result seen to leave no work for later, so that the usual call pays one set look-up.
+FINISHED: set[type] = set()
+_MAX_FINISHED = 4096  # A program may make classes without end.
+
+
+def is_coroutine(result: object) -> bool:
+    """Also true of the kinds that Cython and aiohttp make."""
+    kind = type(result)
+    if kind is CoroutineType or issubclass(kind, Coroutine):
+        return True
+    if kind not in (GeneratorType, AsyncGeneratorType):
+        if len(FINISHED) >= _MAX_FINISHED:
+            FINISHED.clear()
+        FINISHED.add(kind)
+    return False
 
 
 def is_async(fn: object) -> bool:

@@ -5,13 +5,12 @@ from __future__ import annotations
 import sys
 from collections.abc import AsyncIterator, Iterator
 from time import monotonic
-from types import CoroutineType
 from typing import TYPE_CHECKING, Any, Self
 
 from onceward.errors import ConfigurationError
 from onceward.retrying import clock, streams
 from onceward.retrying.course import Course
-from onceward.retrying.functions import name_of
+from onceward.retrying.functions import is_coroutine, name_of
 
 if TYPE_CHECKING:
     from onceward.retrying.policy import Policy
@@ -32,7 +31,7 @@ def repeat(course: Course, fn: Any, args: Any, kwargs: Any) -> Any:
             if not course.retries(error):
                 raise
         else:
-            if type(result) is CoroutineType:
+            if is_coroutine(result):
                 return repeat_async(course, fn, args, kwargs, result)
             if not course.retries_result(result):
                 return result
