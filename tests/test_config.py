@@ -106,3 +106,8 @@ def test_a_mistake_is_named_with_its_place(write, text, message):
 def test_a_policy_that_could_repeat_a_commit_cannot_govern_a_transaction(option):
     with pytest.raises(ConfigurationError, match="twice"):
         onceward.Database("sqlite:///unused.db", retry=onceward.retry(on=OSError, **option))
+
+
+def test_an_empty_yaml_value_lifts_no_limit(write):
+    with pytest.raises(ConfigurationError, match="deadline: The value is empty"):
+        load_policies(write("policies:\n  a:\n    on: http\n    deadline:\n", "a.yaml"))

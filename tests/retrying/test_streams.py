@@ -59,3 +59,10 @@ def test_cursors_and_a_methods_own_object_do_not_stop_retries():
     with closing(sqlite3.connect(":memory:")) as connection:
         cursor = connection.cursor()
         assert at_once.call(Script(OSError()), cursor) is cursor
+
+
+def test_a_stream_inside_a_container_is_not_sent_again_half_read():
+    script = Script(OSError())
+    with pytest.raises(OSError, match="BytesIO inside an argument"):
+        at_once.call(lambda files: script(), files=[("f", ("name", io.BytesIO()))])
+    assert script.calls == 1

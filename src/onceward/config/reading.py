@@ -82,6 +82,8 @@ def choice(written: object, names: Collection[str], what: str) -> str:
 
 
 def scalar(value: object) -> str:
+    if value is None:
+        raise ConfigurationError('The value is empty. Give one, or "none" for no limit.')
     if isinstance(value, list | Mapping):
         raise ConfigurationError("Expected one value, not a list or a table.")
     return str(value)
@@ -108,5 +110,5 @@ def flag(value: object) -> bool:
 
 
 def optional(convert: Converter) -> Converter:
-    """TOML has no null, so "none" stands for it."""
+    """Only the word "none" lifts a limit: YAML's null may be a value left out by mistake."""
     return lambda value: None if scalar(value).strip().lower() == "none" else convert(value)

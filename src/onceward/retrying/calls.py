@@ -56,7 +56,7 @@ def wrap(policy: Policy, fn: Any) -> Callable[..., Any]:
         try:
             result = fn(*args, **kwargs) if kwargs else fn(*args)
         except Exception as error:
-            if not (course := Course(policy, name_of(fn), started)).retries(error):
+            if not (course := Course(policy, name_of(fn), started, (args, kwargs))).retries(error):
                 raise
         else:
             if type(result) in FINISHED or not is_coroutine(result):
@@ -84,7 +84,7 @@ def wrap_async(policy: Policy, fn: Any) -> Callable[..., Any]:
         try:
             return await (fn(*args, **kwargs) if kwargs else fn(*args))
         except Exception as error:
-            if not (course := Course(policy, name_of(fn), started)).retries(error):
+            if not (course := Course(policy, name_of(fn), started, (args, kwargs))).retries(error):
                 raise
         return await loops.repeat_async(course, fn, args, kwargs)
 
@@ -107,7 +107,7 @@ def call(policy: Policy, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwarg
     try:
         result = fn(*args, **kwargs)
     except Exception as error:
-        if not (course := Course(policy, name_of(fn), started)).retries(error):
+        if not (course := Course(policy, name_of(fn), started, (args, kwargs))).retries(error):
             raise
     else:
         if type(result) not in FINISHED:

@@ -28,13 +28,19 @@ class Course:
     """Every loop asks this what to do next, and waits `delay` if told to retry."""
 
     def __init__(
-        self, policy: Policy, operation: str, started: float, marks: Sequence[streams.Mark] = ()
+        self,
+        policy: Policy,
+        operation: str,
+        started: float,
+        arguments: streams.Arguments = ((), {}),
+        marks: Sequence[streams.Mark] = (),
     ) -> None:
         self.policy = policy
         self.failures = 0
         self.delay = 0.0
         self._operation = operation
         self._started = started + clock.skipped(before=started)
+        self._arguments = arguments
         self._marks = marks
         self._ticket = 0
         self._outer = masking.handled_by_caller
@@ -88,7 +94,7 @@ class Course:
             return verdict
         if policy.breaker and policy.breaker.is_open:
             return "the circuit is open"
-        if reason := streams.rewind(self._marks):
+        if reason := streams.hidden(self._arguments) or streams.rewind(self._marks):
             return reason
         # Last, so that only a retry that will happen is paid for.
         if policy.budget and not policy.budget.spend():

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def start(policy: Policy, fn: Any, args: Any, kwargs: Any) -> Course:
-    return Course(policy, name_of(fn), monotonic(), streams.mark(fn, args, kwargs))
+    return Course(policy, name_of(fn), monotonic(), (args, kwargs), streams.mark(fn, args, kwargs))
 
 
 def repeat(course: Course, fn: Any, args: Any, kwargs: Any) -> Any:
@@ -74,7 +74,7 @@ async def finish_async(policy: Policy, fn: Any, args: Any, kwargs: Any, begun: A
     try:
         return await begun
     except Exception as error:
-        if not (course := Course(policy, name_of(fn), started)).retries(error):
+        if not (course := Course(policy, name_of(fn), started, (args, kwargs))).retries(error):
             raise
     return await repeat_async(course, fn, args, kwargs)
 

@@ -12,6 +12,7 @@ _MAX_REUSABLE = 4096  # A program may make classes without end.
 
 # An argument and the offset to go back to, or None if there is no way back.
 Mark = tuple[Any, int | None]
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 def mark(fn: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Mark]:
@@ -35,6 +36,23 @@ def rewind(marks: Iterable[Mark]) -> str | None:
             "could see only part of it. Pass a list, bytes or an open seekable file, or create it "
             "inside the function"
         )
+    return None
+
+
+def hidden(arguments: Arguments) -> str | None:
+    """Look for a stream inside a container, as in `files={"f": file}`. Return it as a reason.
+
+    Only after a failure, so that success costs nothing; by then its first offset is unknown.
+    """
+    level = [*arguments[0], *arguments[1].values()]
+    for _ in range(3):  # As deep as `files=[("f", ("name", file))]`.
+        containers = {id(item): item for item in level if type(item) in (dict, list, tuple)}
+        level = [v for c in containers.values() for v in (c.values() if type(c) is dict else c)]
+        for item in filter(_gets_used_up, level):
+            return (
+                f"a {type(item).__name__} inside an argument cannot be rewound, so another "
+                "attempt could see only part of it. Pass it as an argument of its own"
+            )
     return None
 
 
