@@ -27,7 +27,7 @@ else:
     _HOMES = {
         "admin": "Admin",
         "config": "load_policies load_transactions",
-        "errors": "CircuitOpen RetryAfter "
+        "errors": "CircuitOpen KeyReused ReservationExpired RetryAfter "
         "ConfigurationError InvalidMessage MissingDriver OncewardError OutcomeUnknown "
         "Reject SchemaError TransactionEnded TransactionError TransactionTimeout Unavailable",
         "message": "Message",

@@ -62,6 +62,14 @@ class TransactionTimeout(OncewardError, TimeoutError):
     """An attempt ran out of time and was rolled back."""
 
 
+class KeyReused(NeverRetried):
+    """A `once` key came again with other arguments. Nothing ran."""
+
+
+class ReservationExpired(NeverRetried):
+    """`tx.confirm` came too late: the reservation's cancel has been, or will be, delivered."""
+
+
 class RetryAfter(Exception):
     """Raise to ask for a wait: a policy that retries this error waits at least `seconds`."""
 

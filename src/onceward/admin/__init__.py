@@ -23,7 +23,7 @@ class QueueStatus(Struct, frozen=True):
 
 class Admin:
     def __init__(self, db: Database | AsyncDatabase) -> None:
-        self._store = db._store
+        self._store = db._store.native()
         self._policy = db._settings.upkeep
 
     def status(self) -> dict[str, QueueStatus]:

@@ -95,6 +95,7 @@ class _File:
             "timeout": optional(duration),
             "statement_timeout": optional(duration),
             "commit_timeout": optional(duration),
+            "once_retention": duration,
             "retry": policy,
             "connect_retry": policy,
         }

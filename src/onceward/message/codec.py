@@ -36,12 +36,7 @@ def encode(payload: object) -> bytes:
     except _NOT_JSON:
         plain = False
     if not plain:
-        try:
-            data = _TAGGED + _to_json(_tag(payload, 0))
-        except UnicodeEncodeError:
-            raise InvalidMessage(
-                "The payload holds text with a lone surrogate. Send it as bytes."
-            ) from None
+        data = _TAGGED + _encode_tagged(payload)
     elif len(data) > 2 * MAX_DEPTH and data.count(b"{") + data.count(b"[") > MAX_DEPTH:
         _check_depth([payload])
     if len(data) > MAX_BYTES:
@@ -68,6 +63,22 @@ def encode_all(payloads: Sequence[object]) -> list[bytes]:
     return encoded
 
 
+def canonical(value: object) -> bytes:
+    """Bytes that do not depend on the order of a dict or a set, to compare values by."""
+    return _to_json(_sorted(_from_json(_encode_tagged(value))))
+
+
+def _sorted(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_sorted(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    items = {key: _sorted(value[key]) for key in sorted(value)}
+    for unordered in items.keys() & {"$dict", "$set", "$frozenset"}:
+        items[unordered].sort(key=_to_json)
+    return items
+
+
 def decode(data: bytes) -> Any:
     if data[0] == 126:  # _TAGGED
         return _untag(_from_json(data[1:]))
@@ -89,6 +100,15 @@ def _check_depth(values: Sequence[Any]) -> None:
 
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+
+
+def _encode_tagged(value: object) -> bytes:
+    try:
+        return _to_json(_tag(value, 0))
+    except UnicodeEncodeError:
+        raise InvalidMessage(
+            "The payload holds text with a lone surrogate. Send it as bytes."
+        ) from None
 
 
 def _tag(value: Any, depth: int) -> Any:

@@ -12,10 +12,12 @@ import msgspec
 
 from onceward.errors import InvalidMessage
 from onceward.message import codec
+from onceward.retrying import Duration, seconds
 
 # Part of the storage format: stored messages were hashed with it.
 LANES = 64
 MAX_KEY_LENGTH = 255
+MAX_DELAY = 3653 * 86400.0
 MAX_HEADER_BYTES = 64 * 1024
 
 Key = str | int | UUID
@@ -30,18 +32,26 @@ class Batch(msgspec.Struct, gc=False):
 
     queue: str
     headers: str | None
+    delay: float | None
     lanes: list[int]
     ids: list[str]
     keys: list[str | None]
     payloads: list[bytes]
 
 
-def one(queue: str, payload: object, key: Key | None, headers: Mapping[str, str] | None) -> Batch:
+def one(
+    queue: str,
+    payload: object,
+    key: Key | None,
+    headers: Mapping[str, str] | None,
+    delay: Duration | None = None,
+) -> Batch:
     text = None if key is None else check_key(key)
     message_id = _new_id()
     return Batch(
         check_queue(queue),
         _encode_headers(headers),
+        _check_delay(delay),
         [crc32((text or message_id).encode()) % LANES],
         [message_id],
         [text],
@@ -54,12 +64,13 @@ def many(
     payloads: Iterable[Any],
     key: Key | Callable[[Any], Key | None] | None,
     headers: Mapping[str, str] | None,
+    delay: Duration | None = None,
 ) -> Batch:
     if isinstance(payloads, str | bytes | Mapping):
         raise InvalidMessage(
             f"enqueue_many takes several payloads, not one {type(payloads).__name__}. Use enqueue."
         )
-    batch = Batch(check_queue(queue), _encode_headers(headers), [], [], [], [])
+    batch = Batch(check_queue(queue), _encode_headers(headers), _check_delay(delay), [], [], [], [])
     if isinstance(payloads, list | tuple):
         batch.payloads = codec.encode_all(payloads)
         keys = list(map(key, payloads)) if callable(key) else [key] * len(payloads)
@@ -113,6 +124,14 @@ def _check_keys(keys: list[Any]) -> list[str | None]:
         if fits and "".join(keys).isprintable():
             return keys
     return [None if key is None else check_key(key) for key in keys]
+
+
+def _check_delay(delay: Duration | None) -> float | None:
+    if delay is None:
+        return None
+    if (wait := seconds(delay, "delay")) > MAX_DELAY:
+        raise InvalidMessage("A delay is at most ten years. Pass a duration, not a point in time.")
+    return wait or None
 
 
 def _encode_headers(headers: Mapping[str, str] | None) -> str | None:

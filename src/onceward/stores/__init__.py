@@ -8,7 +8,9 @@ from onceward.stores.base import Store
 _MODULES = {"sqlite": "sqlite", "postgresql": "postgresql", "postgres": "postgresql"}
 
 
-def open_store(url: str) -> Store:
+def open_store(url: object) -> Store:
+    if isinstance(url, Store):
+        return url
     scheme, separator, _ = str(url).strip().partition("://")
     name = _MODULES.get(scheme.lower().partition("+")[0]) if separator else None
     if name is None:

@@ -6,7 +6,7 @@ import enum
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from threading import Event
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
 
@@ -41,6 +41,14 @@ class State(enum.Enum):
     ENDED = enum.auto()  # Someone committed it or rolled it back.
 
 
+class Savepoints(Protocol):
+    """Told of savepoints that an ORM makes, so that messages and hooks roll back with them."""
+
+    def mark(self, name: str) -> None: ...
+
+    def leave(self, name: str, *, rolled_back: bool) -> None: ...
+
+
 class Refused(Exception):
     """A `require_*` statement found its condition false, and the transaction was not applied."""
 
@@ -52,7 +60,9 @@ class Store(ABC):
     # Whether a reply can be lost, so that a commit needs a receipt and a session can be orphaned.
     remote: bool
     # The base of the driver's errors.
-    error: type[Exception]
+    error: type[Exception] | tuple[type[Exception], ...]
+    # Whether its connections come from an ORM, to which closing one returns it.
+    lent = False
 
     @abstractmethod
     def connect(self) -> Connection: ...
@@ -67,6 +77,14 @@ class Store(ABC):
     @abstractmethod
     def listen(self, stop: Event) -> Iterator[str | None]:
         """Name queues that may have new messages; None means any. Only a hint: workers poll."""
+
+    def needs_replay(self, error: Exception) -> bool:
+        """Whether the error is transient, but rolling back to a savepoint would not mend it."""
+        return self.fault(error) is not None
+
+    def native(self) -> Store:
+        """The same database with connections of our own, which any thread may use."""
+        return self
 
     def prepare(self) -> None:  # noqa: B027
         """Do what a migration needs done outside its transaction."""

@@ -54,7 +54,9 @@ class Survey(Struct):
     """What a worker learns by looking around."""
 
     workers: list[tuple[str, bool]]  # Each id, and whether its lease has expired.
+    # Seconds until the next parked key and the next delayed message are due, if that is soon.
     next_hold: float | None
+    next_delayed: float | None
     last_position: int
     epoch: str
     writers: frozenset[str | None]
@@ -83,14 +85,17 @@ class Delivery:
         self._run(("end_lease", self.lease))
 
     def survey(self, lanes: Collection[int]) -> Survey:
-        workers, holds, [(position, epoch)], writers = self._read(
+        workers, holds, delayed, [(position, epoch)], writers = self._read(
             ("list_workers", self.queue),
             ("next_hold", self.queue, list(lanes)),
+            ("next_delayed", self.queue, list(lanes)),
             ("last_position",),  # Before the writers: whoever drew it is then among them, or done.
             ("list_writers",),
         )
-        next_hold = holds[0][0] if holds else None
-        return Survey(workers, next_hold, position, epoch, frozenset(w for (w,) in writers))
+        next_hold, next_delayed = (rows[0][0] if rows else None for rows in (holds, delayed))
+        return Survey(
+            workers, next_hold, next_delayed, position, epoch, frozenset(w for (w,) in writers)
+        )
 
     def evict_expired(self) -> None:
         self._write(("evict_workers", self.queue, self.lease))
@@ -116,6 +121,10 @@ class Delivery:
         where = (self.queue, list(floors), list(floors.values()), skip)
         [rows] = self._read(("read_lanes", *where, each, total, INLINE_BYTES, epoch))
         return list(starmap(Row, rows))
+
+    def promote(self, lanes: Collection[int], limit: int) -> int:
+        """Move delayed messages that are due to the end of their lanes, and count them."""
+        return len(self._write(("promote", self.queue, list(lanes), limit))[0])
 
     def take_holds(self, lanes: Collection[int], skip: Collection[str], limit: int) -> list[str]:
         [rows] = self._write(("take_holds", self.queue, list(lanes), list(skip), limit))

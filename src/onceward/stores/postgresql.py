@@ -11,6 +11,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from onceward.detect.databases import Fault, postgresql_fault
 from onceward.errors import ConfigurationError
+from onceward.retrying.detector import causes
 from onceward.stores._async.postgresql import AsyncPostgresConnection
 from onceward.stores._sync.postgresql import PostgresConnection
 from onceward.stores.base import REPLY_TIMEOUT, Store
@@ -45,6 +46,11 @@ class PostgresStore(Store):
         if isinstance(error, psycopg.errors.InvalidSqlStatementName):
             return Fault.CONFLICT if "onceward_" in str(error) else None
         return postgresql_fault(error)
+
+    def needs_replay(self, error: Exception) -> bool:
+        # After a deadlock the transaction lives, but the locks at fault may be its earlier ones.
+        lock_timeout = any(isinstance(e, psycopg.errors.LockNotAvailable) for e in causes(error))
+        return not lock_timeout and super().needs_replay(error)
 
     def listen(self, stop: Event) -> Iterator[str | None]:
         with psycopg.connect(autocommit=True, **self._options) as connection:

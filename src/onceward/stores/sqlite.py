@@ -1,18 +1,14 @@
 """The SQLite store and its driver."""
 
-import re
 import sqlite3
 import threading
 import weakref
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import cache
-from itertools import repeat
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
-
-import msgspec
 
 from onceward.detect.databases import Fault, sqlite_fault
 from onceward.errors import ConfigurationError, SchemaError, TransactionEnded
@@ -20,6 +16,7 @@ from onceward.stores._sync.connection import Connection
 from onceward.stores.base import Call, Mode, Refused, Rows, State, Store
 from onceward.stores.dialect import load_dialect
 from onceward.stores.threaded import ThreadedConnection
+from onceward.stores.translate import sqlite_steps, translate
 from onceward.stores.watchdog import watch
 
 _DIALECT = load_dialect("sqlite")
@@ -92,6 +89,8 @@ class SqliteConnection(Connection):
         self._cursors: weakref.WeakSet[sqlite3.Cursor] = weakref.WeakSet()
 
     def run(self, *calls: Call) -> list[Rows]:
+        if self._failed:
+            raise sqlite3.OperationalError("an earlier error rolled the transaction back")
         if self.raw.in_transaction:
             return [run_call(self.raw, call) for call in calls]
         writes = any(_writes(call[0]) for call in calls)
@@ -100,7 +99,6 @@ class SqliteConnection(Connection):
             return [run_call(self.raw, call) for call in calls]
 
     def begin(self, mode: Mode, token: str) -> None:
-        self._failed = False
         self._statement_timeout = mode.statement_timeout
         if mode.read_only:
             self._read_only = True
@@ -156,6 +154,7 @@ class SqliteConnection(Connection):
     def rollback(self) -> None:
         if self._aborted:
             raise sqlite3.OperationalError("the connection was aborted")
+        self._failed = False
         self._close_cursors()
         self.raw.rollback()
         self._allow_writes()
@@ -214,35 +213,18 @@ class _Interrupter:
 
 
 def run_call(raw: sqlite3.Connection, call: Call) -> Rows:
-    """Run a named statement. Lists travel as JSON; with payloads among them, row by row."""
-    name, *params = call
     cursor = raw.cursor()
     cursor.row_factory = None
-    if any(type(param) is list and param and type(param[0]) is bytes for param in params):
-        columns = [param if type(param) is list else repeat(param) for param in params]
-        cursor.executemany(_DIALECT.statements[name], zip(*columns, strict=False))
-        return []
-    params = [msgspec.json.encode(p).decode() if type(p) is list else p for p in params]
-    rows: Rows = []
-    for sql, arity in _steps(name):
-        rows = cursor.execute(sql, params[:arity]).fetchall()
-    if name.startswith("require_") and not rows:
+    for sql, params, many in translate("sqlite", "qmark", call):
+        rows: Rows = (cursor.executemany if many else cursor.execute)(sql, params).fetchall()
+    if call[0].startswith("require_") and not rows:
         raise Refused
     return rows
 
 
 @cache
-def _steps(name: str) -> list[tuple[str, int]]:
-    """The statements under one name, each with the number of parameters that it takes."""
-    return [
-        (sql.strip(), max(map(int, re.findall(r"\?(\d+)", sql)), default=0))
-        for sql in _DIALECT.statements[name].split(";\n")
-    ]
-
-
-@cache
 def _writes(name: str) -> bool:
-    return not all(sql.startswith("select") for sql, _ in _steps(name))
+    return not all(sql.startswith("select") for sql, _ in sqlite_steps(name))
 
 
 def open_store(location: str) -> SqliteStore:

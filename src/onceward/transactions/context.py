@@ -1,16 +1,18 @@
 """What the sync and async forms of a transaction share."""
 
+import inspect
 import logging
 import os
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from contextvars import ContextVar
+from functools import update_wrapper
 from typing import Any
 
 from msgspec import Struct
 
-from onceward.errors import NeverRetried
+from onceward.errors import ConfigurationError, NeverRetried
 from onceward.retrying import Detector, backoff
 from onceward.stores._sync.pool import Pool
 from onceward.stores.base import Store
@@ -54,10 +56,20 @@ def end_orphan(store: Store, token: str) -> None:
     policy = DEFAULT_RETRY.replace(on=Detector(Exception), backoff=backoff.fixed(1), attempts=30)
 
     def end() -> None:
-        pool = Pool(store, 1)
         # If this fails, the server's idle time-out ends the session.
-        with suppress(Exception):
+        with suppress(Exception), closing(Pool(store.native(), 1)) as pool:
             policy.call(pool.run, ("end_session", token))
-        pool.close()
 
     threading.Thread(target=end, name="onceward-orphan", daemon=True).start()
+
+
+def wraps_without_tx(wrapper: Any, fn: Any) -> Any:
+    """Hide `tx` from frameworks that read a function's signature to call it."""
+    signature = inspect.signature(fn)
+    parameters = list(signature.parameters.values())
+    if not parameters:
+        raise ConfigurationError("A transaction's function takes `tx` as its first parameter.")
+    update_wrapper(wrapper, fn)
+    if parameters[0].kind is not inspect.Parameter.VAR_POSITIONAL:
+        wrapper.__signature__ = signature.replace(parameters=parameters[1:])
+    return wrapper

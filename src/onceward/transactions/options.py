@@ -1,10 +1,12 @@
 """A transaction's settings: checked once, with the database's defaults beneath them."""
 
+from collections.abc import Callable
 from typing import Any, Literal, TypedDict, get_args
 
 from onceward.errors import ConfigurationError, TransactionTimeout, unknown_name
-from onceward.retrying import Detector, Duration, Policy, backoff, retry, seconds
-from onceward.stores.base import Mode
+from onceward.retrying import Detector, Duration, Policy, backoff, retry
+from onceward.retrying.durations import positive_seconds
+from onceward.stores.base import Mode, Store
 
 Isolation = Literal["read committed", "repeatable read", "serializable"]
 
@@ -12,6 +14,7 @@ Isolation = Literal["read committed", "repeatable read", "serializable"]
 DEFAULT_RETRY = retry(
     on=TransactionTimeout, attempts=1000, deadline=120, backoff=backoff.exponential(0.005, cap=1)
 )
+_STEP_RETRY = retry(on=TransactionTimeout, attempts=3, backoff=DEFAULT_RETRY.backoff)
 
 
 class Options(TypedDict, total=False):
@@ -20,6 +23,7 @@ class Options(TypedDict, total=False):
     timeout: Duration | None
     statement_timeout: Duration | None
     commit_timeout: Duration | None
+    once_retention: Duration
     retry: Policy | None
     connect_retry: Policy | None
 
@@ -40,6 +44,9 @@ class Settings:
             self._limit("statement_timeout", None),
         )
         self.commit_timeout = self._limit("commit_timeout", 15)
+        self.once_retention = positive_seconds(
+            options.get("once_retention", 7 * 86400), "once_retention"
+        )
         self.retry = self._policy("retry") or DEFAULT_RETRY.replace(on=self.transient)
         self.connect_retry = self._policy("connect_retry")
         # For work that is mostly connecting: migrating, resolving, and the operator's commands.
@@ -50,23 +57,13 @@ class Settings:
 
     def _limit(self, name: str, default: float | None) -> float | None:
         value = self._options.get(name, default)
-        if value is None:
-            return None
-        if not (limit := seconds(value, name)):
-            raise ConfigurationError(f"{name} must be above 0, or None for no limit.")
-        return limit
+        return None if value is None else positive_seconds(value, name)
 
     def _policy(self, name: str) -> Policy | None:
         policy = self._options.get(name)
         if policy is None:
             return None
-        if not isinstance(policy, Policy):
-            raise ConfigurationError(f"{name} takes a policy made by onceward.retry(...).")
-        if policy.on_result or policy.timeout:
-            raise ConfigurationError(
-                f"{name} cannot use a policy's on_result or timeout: either could apply a commit "
-                "twice. Raise inside the function, or set the transaction's own timeout."
-            )
+        _check_policy(policy, name)
         return policy.replace(on=policy.on | self.transient)
 
 
@@ -76,3 +73,21 @@ def _isolation(level: object) -> str | None:
     if (name := str(level).lower().replace("_", " ")) not in get_args(Isolation):
         raise ConfigurationError(f"isolation is one of {get_args(Isolation)}; got {level!r}.")
     return name
+
+
+def step_policy(policy: Policy | None, store: Store, alive: Callable[[], bool]) -> Policy:
+    """Retries what the caller names, and a lock time-out, as long as the transaction is alive."""
+    policy = policy or _STEP_RETRY
+    _check_policy(policy, "retry")
+    transient = policy.on | store.fault
+    return policy.replace(on=Detector(lambda e: alive() and transient(e), hint=policy.on.hint))
+
+
+def _check_policy(policy: object, name: str) -> None:
+    if not isinstance(policy, Policy):
+        raise ConfigurationError(f"{name} takes a policy made by onceward.retry(...).")
+    if policy.on_result or policy.timeout:
+        raise ConfigurationError(
+            f"{name} cannot use a policy's on_result or timeout: either could apply a commit "
+            "twice. Raise inside the function, or set the transaction's own timeout."
+        )

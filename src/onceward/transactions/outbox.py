@@ -19,7 +19,7 @@ _last_woken: dict[str, float] = {}
 
 def inserts(batches: list[Batch]) -> list[Call]:
     calls: list[Call] = []
-    for _, neighbours in groupby(batches, attrgetter("queue", "headers")):
+    for _, neighbours in groupby(batches, attrgetter("queue", "headers", "delay")):
         batch, *rest = neighbours
         for other in rest:
             batch.lanes += other.lanes
@@ -27,13 +27,12 @@ def inserts(batches: list[Batch]) -> list[Call]:
             batch.keys += other.keys
             batch.payloads += other.payloads
         columns = (batch.lanes, batch.ids, batch.keys, batch.payloads)
-        if len(batch.ids) == 1:
+        if len(batch.ids) == 1 and not batch.delay:
             calls.append(("enqueue_one", batch.queue, batch.headers, *[c[0] for c in columns]))
-        else:
-            calls += [
-                ("enqueue", batch.queue, batch.headers, *[column[part] for column in columns])
-                for part in _parts(batch.payloads)
-            ]
+            continue
+        for part in _parts(batch.payloads):
+            params = (batch.queue, batch.headers, *[column[part] for column in columns])
+            calls.append(("delay", *params, batch.delay) if batch.delay else ("enqueue", *params))
     return calls
 
 

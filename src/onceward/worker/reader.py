@@ -34,6 +34,7 @@ class Reader:
         self._read_at = 0.0
         self.lanes_due = 0.0
         self.holds_due = math.inf
+        self.delayed_due = math.inf
         # For each lane whose owner died, how many more of its messages may have been in flight.
         self.recovering: dict[int, int] = {}
 
@@ -43,6 +44,13 @@ class Reader:
 
     def expect_hold(self, delay: float) -> None:
         self.holds_due = min(self.holds_due, monotonic() + delay)
+
+    def promote(self, lanes: list[int]) -> None:
+        """Also with a full buffer, or later messages would get ahead of those that are due."""
+        if monotonic() >= self.delayed_due:
+            more = self._delivery.promote(lanes, _MAX_READ) == _MAX_READ
+            self.delayed_due = 0 if more else math.inf
+            self.look_again()
 
     def recover(self, lanes: list[int]) -> None:
         self.recovering |= dict.fromkeys([*lanes, PARKED], MAX_ROWS)

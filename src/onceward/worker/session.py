@@ -106,11 +106,15 @@ class Session:
                 self._hand_over()
             if stopping and not self._leaving:
                 return
-            due = monotonic() + _SURVEY_INTERVAL if stopping else pump.fill(self._lanes)
+            if stopping:
+                due = monotonic() + _SURVEY_INTERVAL
+            else:
+                pump.reader.promote(self._lanes)
+                due = min(pump.fill(self._lanes), pump.reader.delayed_due, survey_due)
             was_idle, self.idle = self.idle, not pump.scheduler.held
             if self.idle and not was_idle:
                 on_idle()
-            if (delay := (due if stopping else min(due, survey_due)) - monotonic()) > 0:
+            if (delay := due - monotonic()) > 0:
                 wake.wait(delay)
 
     def _survey(self) -> None:
@@ -118,6 +122,8 @@ class Session:
         self._pump.floors.observe(survey.last_position, survey.epoch, survey.writers)
         if survey.next_hold is not None:
             self._pump.reader.expect_hold(survey.next_hold)
+        if survey.next_delayed is not None:
+            self._pump.reader.delayed_due = monotonic() + survey.next_delayed
         # Our own lease may have expired unnoticed by others, and then a renewal still saves it.
         live = [worker for worker, expired in survey.workers if not expired or worker == self.id]
         if self.id not in live:
@@ -145,6 +151,7 @@ class Session:
         self._lanes += new
         pump.reader.look_again()
         pump.reader.expect_hold(0)
+        pump.reader.delayed_due = 0
         if recovered := [lane for lane in new if owned[lane]]:
             pump.reader.recover(recovered)
             queue = self._handler.queue

@@ -23,13 +23,13 @@ class Shift:
         lease: float,
         loop: asyncio.AbstractEventLoop | None,
     ) -> None:
-        self._store = db._store
+        self._store = db._store.native()
         self._settings = db._settings
         self._handlers = handlers
         self._lease = lease
         self._loop = loop
         # Apart from the application's pool, and with a connection for every thread that may ask.
-        self._pool = Pool(db._store, 4 * len(handlers) + 2)
+        self._pool = Pool(self._store, 4 * len(handlers) + 2)
         self._sessions: dict[str, Session] = {}
         self._stopping = False
         self._over = threading.Event()

@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from onceward.stores.base import Call, Mode, Rows, State
+from onceward.errors import TransactionError
+from onceward.stores.base import Call, Mode, Rows, Savepoints, State
 
 
 class AsyncConnection(ABC):
@@ -12,6 +13,12 @@ class AsyncConnection(ABC):
     raw: Any
     # Set by the watchdog just before it calls `abort`.
     expired = False
+    # Set for each transaction.
+    savepoints: Savepoints
+
+    @property
+    def session(self) -> Any:
+        raise TransactionError("tx.session needs a database made from a SQLAlchemy engine.")
 
     @abstractmethod
     async def run(self, *calls: Call) -> list[Rows]:
@@ -30,6 +37,21 @@ class AsyncConnection(ABC):
 
     @abstractmethod
     async def executemany(self, sql: Any, rows: Iterable[Any]) -> Any: ...
+
+    async def savepoint(self, name: str) -> None:
+        await self.execute(f"savepoint {name}", None)
+
+    async def leave_savepoint(self, name: str, roll_back: bool) -> None:
+        if roll_back:
+            await self.execute(f"rollback to savepoint {name}", None)
+        await self.execute(f"release savepoint {name}", None)
+
+    def in_unseen_savepoint(self) -> bool:
+        """Whether the driver has made a savepoint that `savepoints` will not hear about."""
+        return False
+
+    async def flush(self) -> None:  # noqa: B027
+        """Write what an ORM still holds in memory."""
 
     @abstractmethod
     def state(self) -> State:

@@ -19,6 +19,7 @@ class AsyncPool:
         self._slots = AsyncSlots(size)
         self._idle: list[AsyncConnection] = []
         self._busy: set[AsyncConnection] = set()
+        self._checked = False
         _pools.add(self)
 
     async def acquire(self) -> tuple[AsyncConnection, bool]:
@@ -43,7 +44,7 @@ class AsyncPool:
             return
         self._busy.remove(connection)
         try:
-            if keep and not connection.expired:
+            if keep and not connection.expired and not self.store.lent:
                 self._idle.append(connection)
             else:
                 await connection.close()
@@ -78,9 +79,12 @@ class AsyncPool:
 
     async def _connect(self) -> AsyncConnection:
         connection = await self.store.async_connect()
+        if self._checked and self.store.lent:  # A loan is seldom a new connection.
+            return connection
         try:
             watch(connection, REPLY_TIMEOUT)
             await check_schema(connection)
+            self._checked = True
         except BaseException as error:
             watch(connection, None)
             await connection.close()

@@ -60,6 +60,17 @@ class AsyncPostgresConnection(AsyncConnection):
         await cursor.executemany(sql, rows)
         return cursor
 
+    async def savepoint(self, name: str) -> None:
+        await async_wait(self._pipeline.script(b"SAVEPOINT " + name.encode()), self._pgconn)
+
+    async def leave_savepoint(self, name: str, roll_back: bool) -> None:
+        # Not through psycopg, which answers a rollback by deallocating every prepared statement.
+        script = f"ROLLBACK TO {name}; RELEASE {name}" if roll_back else f"RELEASE {name}"
+        await async_wait(self._pipeline.script(script.encode()), self._pgconn)
+
+    def in_unseen_savepoint(self) -> bool:
+        return bool(self.raw._num_transactions)
+
     def state(self) -> State:
         status = self._pgconn.transaction_status
         if status == TransactionStatus.INERROR:

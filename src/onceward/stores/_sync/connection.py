@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from onceward.stores.base import Call, Mode, Rows, State
+from onceward.errors import TransactionError
+from onceward.stores.base import Call, Mode, Rows, Savepoints, State
 
 
 class Connection(ABC):
@@ -13,6 +14,12 @@ class Connection(ABC):
     raw: Any
     # Set by the watchdog just before it calls `abort`.
     expired = False
+    # Set for each transaction.
+    savepoints: Savepoints
+
+    @property
+    def session(self) -> Any:
+        raise TransactionError("tx.session needs a database made from a SQLAlchemy engine.")
 
     @abstractmethod
     def run(self, *calls: Call) -> list[Rows]:
@@ -31,6 +38,21 @@ class Connection(ABC):
 
     @abstractmethod
     def executemany(self, sql: Any, rows: Iterable[Any]) -> Any: ...
+
+    def savepoint(self, name: str) -> None:
+        self.execute(f"savepoint {name}", None)
+
+    def leave_savepoint(self, name: str, roll_back: bool) -> None:
+        if roll_back:
+            self.execute(f"rollback to savepoint {name}", None)
+        self.execute(f"release savepoint {name}", None)
+
+    def in_unseen_savepoint(self) -> bool:
+        """Whether the driver has made a savepoint that `savepoints` will not hear about."""
+        return False
+
+    def flush(self) -> None:  # noqa: B027
+        """Write what an ORM still holds in memory."""
 
     @abstractmethod
     def state(self) -> State:

@@ -20,6 +20,7 @@ class Pool:
         self._slots = Slots(size)
         self._idle: list[Connection] = []
         self._busy: set[Connection] = set()
+        self._checked = False
         _pools.add(self)
 
     def acquire(self) -> tuple[Connection, bool]:
@@ -44,7 +45,7 @@ class Pool:
             return
         self._busy.remove(connection)
         try:
-            if keep and not connection.expired:
+            if keep and not connection.expired and not self.store.lent:
                 self._idle.append(connection)
             else:
                 connection.close()
@@ -79,9 +80,12 @@ class Pool:
 
     def _connect(self) -> Connection:
         connection = self.store.connect()
+        if self._checked and self.store.lent:  # A loan is seldom a new connection.
+            return connection
         try:
             watch(connection, REPLY_TIMEOUT)
             check_schema(connection)
+            self._checked = True
         except BaseException as error:
             watch(connection, None)
             connection.close()

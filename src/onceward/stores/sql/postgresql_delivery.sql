@@ -167,6 +167,24 @@ select extract(epoch from due_at - now())::float8 from onceward_holds
 where queue = $1 and due_at < now() + interval '1 second' and lane = any($2::smallint[])
 order by due_at limit 1;
 
+-- name: next_delayed
+select extract(epoch from due_at - now())::float8 from onceward_delayed
+where queue = $1 and due_at < now() + interval '1 second' and lane = any($2::smallint[])
+order by due_at limit 1;
+
+-- name: promote
+-- Moves due messages to their lanes. A locked one is a reservation that is being confirmed.
+with due as (
+    delete from onceward_delayed where ctid = any(array(
+        select ctid from onceward_delayed
+        where queue = $1 and due_at <= now() and lane = any($2::smallint[])
+        order by due_at, position limit $3 for update skip locked
+    )) returning *
+)
+insert into onceward_messages (enqueued_at, queue, headers, lane, id, key, payload)
+select due_at, queue, headers, lane, id, key, payload from due order by due_at, position
+returning 1;
+
 -- name: take_holds
 -- Each goes to the back of the line, so that a long backlog starves no other key.
 update onceward_holds set due_at = now() where ctid = any(array(
@@ -201,4 +219,6 @@ where (
 ) = 1
 union all
 select 1 from onceward_holds where queue = any($1::text[]) and due_at <= now()
+union all
+select 1 from onceward_delayed where queue = any($1::text[]) and due_at <= now()
 limit 1;

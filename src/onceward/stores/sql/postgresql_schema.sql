@@ -25,6 +25,25 @@ create table onceward_receipts (
     created_at timestamptz not null default statement_timestamp()
 );
 
+-- name: create_once
+create table onceward_once (
+    key text collate "C" primary key,
+    fingerprint bytea not null,
+    result bytea,
+    expires_at timestamptz
+);
+
+-- name: index_once
+create index onceward_once_expiry on onceward_once (expires_at) where expires_at is not null;
+
+-- name: create_batches
+create table onceward_batches (
+    name text collate "C" primary key,
+    done bigint not null default 0,
+    place bytea,
+    finished boolean not null default false
+);
+
 -- name: create_positions
 -- With a cache, a later message could draw an earlier position.
 create sequence onceward_positions cache 1;
@@ -42,6 +61,22 @@ create table onceward_messages (
     payload bytea not null,
     primary key (lane, queue, position)
 );
+
+-- name: create_delayed
+-- Messages that are not due yet. A reservation is its own delayed cancel.
+create table onceward_delayed (
+    position bigint not null default nextval('onceward_positions'),
+    due_at timestamptz not null,
+    id uuid primary key,
+    lane smallint not null,
+    queue text collate "C" not null,
+    key text collate "C",
+    headers text,
+    payload bytea not null
+);
+
+-- name: index_delayed
+create index onceward_delayed_due on onceward_delayed (queue, due_at, position);
 
 -- name: create_parked
 -- Messages that failed, and those waiting behind a failed or slow one.

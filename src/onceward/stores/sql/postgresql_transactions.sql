@@ -54,3 +54,45 @@ delete from onceward_receipts where ctid = any(array(
         and committed and created_at < now() - make_interval(secs => $1::float8)
     order by id limit $2 for update skip locked
 ));
+
+-- name: delay
+insert into onceward_delayed (queue, headers, lane, id, key, payload, due_at)
+select $1, $2, unnest($3::smallint[]), unnest($4::uuid[]), unnest($5::text[]), unnest($6::bytea[]),
+    statement_timestamp() + make_interval(secs => $7::float8);
+
+-- name: confirm
+with held as (
+    delete from onceward_delayed where id = $1 and due_at > statement_timestamp() returning *
+)
+insert into onceward_messages (queue, headers, lane, id, key, payload)
+select queue, $2, lane, id, key, payload from held returning 1;
+
+-- name: expire_reservation
+update onceward_delayed set due_at = least(due_at, now()) where id = $1;
+
+-- name: claim_once
+-- Waits for a transaction that has claimed the key and not ended.
+insert into onceward_once (key, fingerprint) values ($1, $2) on conflict do nothing returning 1;
+
+-- name: store_once
+-- An upsert, because an UPDATE reads, and so makes serializable transactions conflict.
+insert into onceward_once (key, fingerprint, result, expires_at)
+values ($1, $2, $3, statement_timestamp() + make_interval(secs => $4::float8))
+on conflict (key) do update set result = excluded.result, expires_at = excluded.expires_at;
+
+-- name: find_once
+-- A write, so that it waits for a synchronous standby to have what we are about to report.
+update onceward_once set fingerprint = fingerprint where key = $1 returning fingerprint, result;
+
+-- name: prune_once
+delete from onceward_once where ctid = any(array(
+    select ctid from onceward_once where expires_at < now()
+    order by expires_at limit $1 for update skip locked
+));
+
+-- name: lock_batch
+insert into onceward_batches (name) values ($1)
+on conflict (name) do update set done = onceward_batches.done returning done, place, finished;
+
+-- name: advance_batch
+update onceward_batches set done = $2, place = $3, finished = $4 where name = $1;

@@ -108,6 +108,24 @@ select (due_at - julianday('now')) * 86400 from onceward_holds
 where queue = ?1 and due_at < julianday('now', '+1 second') and lane in (select value from json_each(?2))
 order by due_at limit 1;
 
+-- name: next_delayed
+select (due_at - julianday('now')) * 86400 from onceward_delayed
+where queue = ?1 and due_at < julianday('now', '+1 second') and lane in (select value from json_each(?2))
+order by due_at limit 1;
+
+-- name: promote
+-- Moves due messages to their lanes. The clock may tick between the two statements, so the
+-- second deletes as many as the first copied.
+insert into onceward_messages (enqueued_at, queue, headers, lane, id, key, payload)
+select due_at, queue, headers, lane, id, key, payload from onceward_delayed
+where queue = ?1 and due_at <= julianday('now') and lane in (select value from json_each(?2))
+order by due_at, position limit ?3;
+delete from onceward_delayed where position in (
+    select position from onceward_delayed
+    where queue = ?1 and lane in (select value from json_each(?2))
+    order by due_at, position limit changes()
+) returning 1;
+
 -- name: take_holds
 -- Each goes to the back of the line, so that a long backlog starves no other key.
 update onceward_holds set due_at = julianday('now') where queue = ?1 and hold in (
@@ -137,5 +155,8 @@ select 1 from onceward_messages
 where lane in (select value from json_each(?3)) and queue in (select value from json_each(?1))
 union all
 select 1 from onceward_holds
+where queue in (select value from json_each(?1)) and due_at <= julianday('now')
+union all
+select 1 from onceward_delayed
 where queue in (select value from json_each(?1)) and due_at <= julianday('now')
 limit 1;

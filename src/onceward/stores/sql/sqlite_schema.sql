@@ -7,6 +7,25 @@ create table onceward_schema (version integer not null);
 -- name: record_version
 insert into onceward_schema values (1);
 
+-- name: create_once
+create table onceward_once (
+    key text primary key,
+    fingerprint blob not null,
+    expires_at real,
+    result blob
+);
+
+-- name: index_once
+create index onceward_once_expiry on onceward_once (expires_at) where expires_at is not null;
+
+-- name: create_batches
+create table onceward_batches (
+    name text primary key,
+    done integer not null default 0,
+    finished integer not null default 0,
+    place blob
+);
+
 -- name: create_messages
 -- Without AUTOINCREMENT, a new message could reuse the position of a parked one.
 create table onceward_messages (
@@ -23,6 +42,22 @@ create table onceward_messages (
 
 -- name: index_lanes
 create index onceward_messages_lane on onceward_messages (lane, queue);
+
+-- name: create_delayed
+-- Messages that are not due yet. A reservation is its own delayed cancel.
+create table onceward_delayed (
+    position integer primary key,
+    due_at real not null,
+    id text not null unique,
+    lane integer not null,
+    queue text not null,
+    key text,
+    headers text,
+    payload blob not null
+);
+
+-- name: index_delayed
+create index onceward_delayed_due on onceward_delayed (queue, due_at);
 
 -- name: create_parked
 -- Messages that failed, and those waiting behind a failed or slow one.

@@ -1,18 +1,24 @@
 """The entry point: a database that runs transactions."""
 
-import inspect
-from collections.abc import Callable
-from functools import update_wrapper
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
 from onceward.errors import ConfigurationError, TransactionTimeout
-from onceward.retrying import Detector
+from onceward.message import outgoing
+from onceward.message.outgoing import Key
+from onceward.retrying import Detector, Duration
+from onceward.retrying.durations import positive_seconds
 from onceward.stores import open_store
 from onceward.stores._async.pool import AsyncPool
 from onceward.stores._async.schema import migrate
 from onceward.stores.concurrency import AsyncResult
+from onceward.transactions._async.batches import run_batch
+from onceward.transactions._async.once import AsyncOnce
 from onceward.transactions._async.replay import AsyncReplay
 from onceward.transactions._async.transaction import AsyncTransaction
+from onceward.transactions.context import log, wraps_without_tx
+from onceward.transactions.hold import Hold
 from onceward.transactions.options import OPTION_NAMES, Options, Settings
 
 P = ParamSpec("P")
@@ -20,10 +26,14 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 
-class AsyncTransactional(Protocol[P, T_co]):
+class _AsyncCall(Protocol[P, T_co]):
+    async def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T_co: ...
+
+
+class AsyncTransactional(_AsyncCall[P, T_co], Protocol):
     """A decorated function. Call it without `tx`."""
 
-    async def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T_co: ...
+    def once(self, key: Key, *, fingerprint: object = None) -> _AsyncCall[P, T_co]: ...
 
 
 class _AsyncDecorator(Protocol):
@@ -35,30 +45,45 @@ class _AsyncDecorator(Protocol):
 class AsyncDatabase:
     """Runs functions as transactions that apply once. Make one, and share it.
 
-    It connects on first use. The options are the defaults for its transactions.
+    It takes a URL or a SQLAlchemy engine, and connects on first use. The options are the
+    defaults for its transactions.
     """
 
-    def __init__(self, url: str, *, pool_size: int = 16, **options: Unpack[Options]) -> None:
+    def __init__(self, url: object, *, pool_size: int = 16, **options: Unpack[Options]) -> None:
         if type(pool_size) is not int or pool_size < 1:
             raise ConfigurationError(f"pool_size must be 1 or more; got {pool_size!r}.")
         self._store = open_store(url)
         self._settings = Settings(Detector(self._store.fault, TransactionTimeout), dict(options))
         self._pool = AsyncPool(self._store, pool_size)
         self._replay = AsyncReplay(self._pool)
+        self._once = AsyncOnce(self._pool, self._replay)
 
     async def migrate(self) -> bool:
         """Create Onceward's tables, and say whether they were missing. Safe at every start."""
         return await self._settings.upkeep.call(self._migrate)
 
-    async def run(self, fn: Callable[..., AsyncResult[T]], /, *args: Any, **kwargs: Any) -> T:
+    async def run(
+        self,
+        fn: Callable[..., AsyncResult[T]],
+        /,
+        *args: Any,
+        once: Key | None = None,
+        fingerprint: object = None,
+        **kwargs: Any,
+    ) -> T:
         """Call `fn(tx, *args, **kwargs)` in a transaction, replay it on a fault, commit once.
 
-        Keywords that name an option of `transaction` set that option.
+        A repeat with the same `once` key returns the first result. Keywords that name an option
+        of `transaction` set that option.
         """
         settings = self._settings
         if kwargs:
             settings = settings.overridden({n: kwargs.pop(n) for n in OPTION_NAMES & kwargs.keys()})
-        result: T = await self._replay.run(settings, fn, args, kwargs)
+        result: T
+        if once is None:
+            result = await self._replay.run(settings, fn, args, kwargs)
+        else:
+            result = await self._once.run(settings, once, fingerprint, fn, args, kwargs)
         return result
 
     @overload
@@ -77,13 +102,59 @@ class AsyncDatabase:
             async def transactional(*args: Any, **kwargs: Any) -> Any:
                 return await self._replay.run(settings, fn, args, kwargs)
 
-            return without_tx(update_wrapper(transactional, fn))
+            def once(key: Key, *, fingerprint: object = None) -> Any:
+                async def keyed(*args: Any, **kwargs: Any) -> Any:
+                    return await self._once.run(settings, key, fingerprint, fn, args, kwargs)
+
+                return keyed
+
+            decorated = wraps_without_tx(transactional, fn)
+            decorated.once = once
+            return decorated
 
         return decorate if fn is None else decorate(fn)
 
     async def resolve(self, token: str) -> bool:
         """Say whether the transaction behind an `OutcomeUnknown` committed. The answer is final."""
         return await self._replay.receipts.resolve(token, self._settings.upkeep)
+
+    async def batch(
+        self,
+        name: str,
+        fn: Callable[[AsyncTransaction, list[T]], AsyncResult[object]],
+        *,
+        source: Callable[[AsyncTransaction, Any, int], AsyncResult[Sequence[T]]] | Sequence[T],
+        size: int = 100,
+        cursor: Callable[[T], object] | None = None,
+        total: int | None = None,
+        **options: Unpack[Options],
+    ) -> int:
+        """Call `fn(tx, items)` on each chunk of `source` exactly once, and count the items.
+
+        `source(tx, after, size)` returns the items that follow `after`: None at first, then the
+        last item, or `cursor` of it. A call with the same `name` resumes.
+        """
+        settings = self._settings.overridden(dict(options))
+        return await run_batch(self._replay, settings, name, fn, source, size, cursor, total)
+
+    @asynccontextmanager
+    async def reserve(self, queue: str, payload: object, *, ttl: Duration) -> AsyncIterator[Hold]:
+        """Guard a call to an outside service: `queue` gets exactly one of confirm and cancel.
+
+        It is a confirm if `tx.confirm(hold)` commits within the block and within `ttl`.
+        """
+        cancel = outgoing.one(queue, payload, None, None, positive_seconds(ttl, "ttl"))
+        hold = Hold(cancel.ids[0], queue)
+        cancel.headers = hold.headers("cancel")
+        await self._replay.run(self._settings, AsyncTransaction._add, (cancel,), {})
+        try:
+            yield hold
+        finally:
+            if not hold.confirmed:
+                try:
+                    await self._pool.run(("expire_reservation", hold.id), ("wake", queue))
+                except Exception as error:
+                    log.warning("The cancel of %s waits for its ttl: %s", hold.id, type(error))
 
     async def close(self) -> None:
         """Close the idle connections."""
@@ -102,14 +173,3 @@ class AsyncDatabase:
             return await migrate(connection, self._store.dialect)
         finally:
             await connection.close()
-
-
-def without_tx(wrapper: Any) -> Any:
-    """Hide `tx` from frameworks that read a function's signature to call it."""
-    signature = inspect.signature(wrapper.__wrapped__)
-    parameters = list(signature.parameters.values())
-    if not parameters:
-        raise ConfigurationError("A transaction's function takes `tx` as its first parameter.")
-    if parameters[0].kind is not inspect.Parameter.VAR_POSITIONAL:
-        wrapper.__signature__ = signature.replace(parameters=parameters[1:])
-    return wrapper

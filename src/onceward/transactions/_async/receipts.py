@@ -7,21 +7,18 @@ from onceward import events
 from onceward.errors import ConfigurationError, OutcomeUnknown
 from onceward.retrying import Policy
 from onceward.stores._async.pool import AsyncPool
-from onceward.transactions.context import log, token_time
+from onceward.transactions._async.pruning import AsyncPruner
+from onceward.transactions.context import token_time
 from onceward.transactions.options import DEFAULT_RETRY, Settings
 
 # The same for every process, since each prunes for all and infers from what is missing.
 RETENTION = 24 * 3600.0
 
-_PRUNE_EVERY_COMMITS = 1000
-_PRUNE_EVERY_SECONDS = 600
-
 
 class AsyncReceipts:
     def __init__(self, pool: AsyncPool) -> None:
         self._pool = pool
-        self._commits_left = 0
-        self._prune_at = 0.0
+        self.pruner = AsyncPruner(pool, "prune_receipts", RETENTION)
 
     async def recover(self, token: str, settings: Settings, elapsed: float) -> bool:
         """Settle an attempt of this process, within what is left of its policy's deadline."""
@@ -62,15 +59,3 @@ class AsyncReceipts:
                 statement = "find_receipt"
         _, rows = await self._pool.run(("end_session", token), (statement, token))
         return bool(rows[0][0]) if rows else None
-
-    async def prune_if_due(self) -> None:
-        """Each producer removes more than it adds, so nothing else has to run."""
-        self._commits_left -= 1
-        if self._commits_left > 0 and monotonic() < self._prune_at:
-            return
-        self._commits_left = _PRUNE_EVERY_COMMITS
-        self._prune_at = monotonic() + _PRUNE_EVERY_SECONDS
-        try:
-            await self._pool.run(("prune_receipts", RETENTION, 4 * _PRUNE_EVERY_COMMITS))
-        except Exception as error:
-            log.warning("Old receipts could not be pruned: %s", type(error).__name__)

@@ -18,6 +18,7 @@ from onceward.stores._async.pool import AsyncPool, unanswered
 from onceward.stores.base import REPLY_TIMEOUT, Call, Mode, Refused, State
 from onceward.stores.concurrency import async_settle
 from onceward.stores.watchdog import watch
+from onceward.transactions._async.pruning import AsyncPruner
 from onceward.transactions._async.receipts import AsyncReceipts
 from onceward.transactions._async.transaction import AsyncTransaction
 from onceward.transactions.context import Final, Progress, current, end_orphan, new_token
@@ -35,7 +36,12 @@ class AsyncReplay:
         self.receipts = AsyncReceipts(pool)
 
     async def run(
-        self, settings: Settings, fn: Callable[..., Any], args: Any, kwargs: dict[str, Any]
+        self,
+        settings: Settings,
+        fn: Callable[..., Any],
+        args: Any,
+        kwargs: dict[str, Any],
+        pruner: AsyncPruner | None = None,
     ) -> Any:
         if (outer := current.get()) is not None and outer._open:
             raise TransactionError(
@@ -52,7 +58,9 @@ class AsyncReplay:
             tx, result = await settings.retry.call(attempt, *args, **kwargs)
             await tx._run_hooks()
             if self._store.remote and not settings.mode.read_only:
-                await self.receipts.prune_if_due()
+                await self.receipts.pruner.added()
+            if pruner:
+                await pruner.added()
             return result
         except Final as final:
             error = final.error
@@ -71,7 +79,7 @@ class AsyncReplay:
     ) -> tuple[AsyncTransaction, Any]:
         token = new_token()
         connection = await self._connect(settings, token)
-        tx = AsyncTransaction(connection, settings.mode)
+        tx = AsyncTransaction(self._store, connection, settings.mode)
         entered = current.set(tx)
         needs_receipt = self._store.remote and not settings.mode.read_only
         committing = answered = keep = False
@@ -82,7 +90,7 @@ class AsyncReplay:
                 calls.append(("write_receipt", token))
             committing, progress.committing = True, token
             watch(connection, settings.commit_timeout)
-            await connection.commit(calls, queues_to_wake(tx._outbox))
+            await connection.commit(calls, queues_to_wake(tx._pending.messages))
             answered = keep = True
             return tx, result
         except Exception as error:
@@ -150,12 +158,14 @@ class AsyncReplay:
     async def _finish(self, tx: AsyncTransaction, connection: AsyncConnection) -> list[Call]:
         """Close `tx` to the function, and return the statements that travel with COMMIT."""
         tx._check_committable()
+        if self._store.lent:
+            await tx._in_turn(connection.flush)
         tx._open = False
-        calls = inserts(tx._outbox)
+        calls = inserts(tx._pending.messages)
         while len(calls) > _MAX_WITH_COMMIT:
             await connection.run(*calls[:_MAX_WITH_COMMIT])
             del calls[:_MAX_WITH_COMMIT]
-        return tx._with_commit + calls
+        return tx._pending.calls + calls
 
     async def _roll_back(self, connection: AsyncConnection) -> bool:
         """Whether the server answered, which proves that the transaction is over."""

@@ -1,19 +1,25 @@
 # Generated from ../_async/database.py by scripts/generate_sync.py.
 """The entry point: a database that runs transactions."""
 
-import inspect
-from collections.abc import Callable
-from functools import update_wrapper
+from collections.abc import Iterator, Callable, Sequence
+from contextlib import contextmanager
 from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
 from onceward.errors import ConfigurationError, TransactionTimeout
-from onceward.retrying import Detector
+from onceward.message import outgoing
+from onceward.message.outgoing import Key
+from onceward.retrying import Detector, Duration
+from onceward.retrying.durations import positive_seconds
 from onceward.stores import open_store
 from onceward.stores._sync.pool import Pool
 from onceward.stores._sync.schema import migrate
 from onceward.stores.concurrency import Result
+from onceward.transactions._sync.batches import run_batch
+from onceward.transactions._sync.once import Once
 from onceward.transactions._sync.replay import Replay
 from onceward.transactions._sync.transaction import Transaction
+from onceward.transactions.context import log, wraps_without_tx
+from onceward.transactions.hold import Hold
 from onceward.transactions.options import OPTION_NAMES, Options, Settings
 
 P = ParamSpec("P")
@@ -21,10 +27,14 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 
-class Transactional(Protocol[P, T_co]):
+class _Call(Protocol[P, T_co]):
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T_co: ...
+
+
+class Transactional(_Call[P, T_co], Protocol):
     """A decorated function. Call it without `tx`."""
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T_co: ...
+    def once(self, key: Key, *, fingerprint: object = None) -> _Call[P, T_co]: ...
 
 
 class _Decorator(Protocol):
@@ -36,30 +46,45 @@ class _Decorator(Protocol):
 class Database:
     """Runs functions as transactions that apply once. Make one, and share it.
 
-    It connects on first use. The options are the defaults for its transactions.
+    It takes a URL or a SQLAlchemy engine, and connects on first use. The options are the
+    defaults for its transactions.
     """
 
-    def __init__(self, url: str, *, pool_size: int = 16, **options: Unpack[Options]) -> None:
+    def __init__(self, url: object, *, pool_size: int = 16, **options: Unpack[Options]) -> None:
         if type(pool_size) is not int or pool_size < 1:
             raise ConfigurationError(f"pool_size must be 1 or more; got {pool_size!r}.")
         self._store = open_store(url)
         self._settings = Settings(Detector(self._store.fault, TransactionTimeout), dict(options))
         self._pool = Pool(self._store, pool_size)
         self._replay = Replay(self._pool)
+        self._once = Once(self._pool, self._replay)
 
     def migrate(self) -> bool:
         """Create Onceward's tables, and say whether they were missing. Safe at every start."""
         return self._settings.upkeep.call(self._migrate)
 
-    def run(self, fn: Callable[..., Result[T]], /, *args: Any, **kwargs: Any) -> T:
+    def run(
+        self,
+        fn: Callable[..., Result[T]],
+        /,
+        *args: Any,
+        once: Key | None = None,
+        fingerprint: object = None,
+        **kwargs: Any,
+    ) -> T:
         """Call `fn(tx, *args, **kwargs)` in a transaction, replay it on a fault, commit once.
 
-        Keywords that name an option of `transaction` set that option.
+        A repeat with the same `once` key returns the first result. Keywords that name an option
+        of `transaction` set that option.
         """
         settings = self._settings
         if kwargs:
             settings = settings.overridden({n: kwargs.pop(n) for n in OPTION_NAMES & kwargs.keys()})
-        result: T = self._replay.run(settings, fn, args, kwargs)
+        result: T
+        if once is None:
+            result = self._replay.run(settings, fn, args, kwargs)
+        else:
+            result = self._once.run(settings, once, fingerprint, fn, args, kwargs)
         return result
 
     @overload
@@ -78,13 +103,59 @@ class Database:
             def transactional(*args: Any, **kwargs: Any) -> Any:
                 return self._replay.run(settings, fn, args, kwargs)
 
-            return without_tx(update_wrapper(transactional, fn))
+            def once(key: Key, *, fingerprint: object = None) -> Any:
+                def keyed(*args: Any, **kwargs: Any) -> Any:
+                    return self._once.run(settings, key, fingerprint, fn, args, kwargs)
+
+                return keyed
+
+            decorated = wraps_without_tx(transactional, fn)
+            decorated.once = once
+            return decorated
 
         return decorate if fn is None else decorate(fn)
 
     def resolve(self, token: str) -> bool:
         """Say whether the transaction behind an `OutcomeUnknown` committed. The answer is final."""
         return self._replay.receipts.resolve(token, self._settings.upkeep)
+
+    def batch(
+        self,
+        name: str,
+        fn: Callable[[Transaction, list[T]], Result[object]],
+        *,
+        source: Callable[[Transaction, Any, int], Result[Sequence[T]]] | Sequence[T],
+        size: int = 100,
+        cursor: Callable[[T], object] | None = None,
+        total: int | None = None,
+        **options: Unpack[Options],
+    ) -> int:
+        """Call `fn(tx, items)` on each chunk of `source` exactly once, and count the items.
+
+        `source(tx, after, size)` returns the items that follow `after`: None at first, then the
+        last item, or `cursor` of it. A call with the same `name` resumes.
+        """
+        settings = self._settings.overridden(dict(options))
+        return run_batch(self._replay, settings, name, fn, source, size, cursor, total)
+
+    @contextmanager
+    def reserve(self, queue: str, payload: object, *, ttl: Duration) -> Iterator[Hold]:
+        """Guard a call to an outside service: `queue` gets exactly one of confirm and cancel.
+
+        It is a confirm if `tx.confirm(hold)` commits within the block and within `ttl`.
+        """
+        cancel = outgoing.one(queue, payload, None, None, positive_seconds(ttl, "ttl"))
+        hold = Hold(cancel.ids[0], queue)
+        cancel.headers = hold.headers("cancel")
+        self._replay.run(self._settings, Transaction._add, (cancel,), {})
+        try:
+            yield hold
+        finally:
+            if not hold.confirmed:
+                try:
+                    self._pool.run(("expire_reservation", hold.id), ("wake", queue))
+                except Exception as error:
+                    log.warning("The cancel of %s waits for its ttl: %s", hold.id, type(error))
 
     def close(self) -> None:
         """Close the idle connections."""
@@ -103,14 +174,3 @@ class Database:
             return migrate(connection, self._store.dialect)
         finally:
             connection.close()
-
-
-def without_tx(wrapper: Any) -> Any:
-    """Hide `tx` from frameworks that read a function's signature to call it."""
-    signature = inspect.signature(wrapper.__wrapped__)
-    parameters = list(signature.parameters.values())
-    if not parameters:
-        raise ConfigurationError("A transaction's function takes `tx` as its first parameter.")
-    if parameters[0].kind is not inspect.Parameter.VAR_POSITIONAL:
-        wrapper.__signature__ = signature.replace(parameters=parameters[1:])
-    return wrapper

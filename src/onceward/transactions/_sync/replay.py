@@ -19,6 +19,7 @@ from onceward.stores._sync.pool import Pool, unanswered
 from onceward.stores.base import REPLY_TIMEOUT, Call, Mode, Refused, State
 from onceward.stores.concurrency import settle
 from onceward.stores.watchdog import watch
+from onceward.transactions._sync.pruning import Pruner
 from onceward.transactions._sync.receipts import Receipts
 from onceward.transactions._sync.transaction import Transaction
 from onceward.transactions.context import Final, Progress, current, end_orphan, new_token
@@ -36,7 +37,12 @@ class Replay:
         self.receipts = Receipts(pool)
 
     def run(
-        self, settings: Settings, fn: Callable[..., Any], args: Any, kwargs: dict[str, Any]
+        self,
+        settings: Settings,
+        fn: Callable[..., Any],
+        args: Any,
+        kwargs: dict[str, Any],
+        pruner: Pruner | None = None,
     ) -> Any:
         if (outer := current.get()) is not None and outer._open:
             raise TransactionError(
@@ -53,7 +59,9 @@ class Replay:
             tx, result = settings.retry.call(attempt, *args, **kwargs)
             tx._run_hooks()
             if self._store.remote and not settings.mode.read_only:
-                self.receipts.prune_if_due()
+                self.receipts.pruner.added()
+            if pruner:
+                pruner.added()
             return result
         except Final as final:
             error = final.error
@@ -72,7 +80,7 @@ class Replay:
     ) -> tuple[Transaction, Any]:
         token = new_token()
         connection = self._connect(settings, token)
-        tx = Transaction(connection, settings.mode)
+        tx = Transaction(self._store, connection, settings.mode)
         entered = current.set(tx)
         needs_receipt = self._store.remote and not settings.mode.read_only
         committing = answered = keep = False
@@ -83,7 +91,7 @@ class Replay:
                 calls.append(("write_receipt", token))
             committing, progress.committing = True, token
             watch(connection, settings.commit_timeout)
-            connection.commit(calls, queues_to_wake(tx._outbox))
+            connection.commit(calls, queues_to_wake(tx._pending.messages))
             answered = keep = True
             return tx, result
         except Exception as error:
@@ -151,12 +159,14 @@ class Replay:
     def _finish(self, tx: Transaction, connection: Connection) -> list[Call]:
         """Close `tx` to the function, and return the statements that travel with COMMIT."""
         tx._check_committable()
+        if self._store.lent:
+            tx._in_turn(connection.flush)
         tx._open = False
-        calls = inserts(tx._outbox)
+        calls = inserts(tx._pending.messages)
         while len(calls) > _MAX_WITH_COMMIT:
             connection.run(*calls[:_MAX_WITH_COMMIT])
             del calls[:_MAX_WITH_COMMIT]
-        return tx._with_commit + calls
+        return tx._pending.calls + calls
 
     def _roll_back(self, connection: Connection) -> bool:
         """Whether the server answered, which proves that the transaction is over."""

@@ -2,16 +2,28 @@
 """What a transaction's function is given."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Iterator, Callable, Iterable, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
-from onceward.errors import TransactionEnded, TransactionError, TransactionTimeout
+from onceward.errors import (
+    ReservationExpired,
+    TransactionEnded,
+    TransactionError,
+    TransactionTimeout,
+)
 from onceward.message import outgoing
 from onceward.message.outgoing import Batch, Key
+from onceward.retrying import Duration, Policy
 from onceward.stores._sync.connection import Connection
-from onceward.stores.base import Call, Mode, State
-from onceward.stores.concurrency import Lock, settle
+from onceward.stores.base import Call, Mode, Rows, State, Store
+from onceward.stores.concurrency import Lock, Result, settle
 from onceward.transactions.context import log
+from onceward.transactions.hold import Hold
+from onceward.transactions.options import step_policy
+from onceward.transactions.pending import Pending
+
+T = TypeVar("T")
 
 _ENDS_TRANSACTION = re.compile(r"\s*(commit|end|abort|rollback)\b(?!(\s+\w+)?\s+to\b)", re.I)
 
@@ -19,16 +31,18 @@ _ENDS_TRANSACTION = re.compile(r"\s*(commit|end|abort|rollback)\b(?!(\s+\w+)?\s+
 class Transaction:
     """One attempt. The function may run again, so it keeps its side effects in here."""
 
-    def __init__(self, connection: Connection, mode: Mode) -> None:
+    def __init__(self, store: Store, connection: Connection, mode: Mode) -> None:
+        self._store = store
         self._connection = connection
         self._mode = mode
+        self._pending = connection.savepoints = Pending()
         self._open = True
         self._ended = False
+        # An error that only a replay of the whole transaction can mend, even if it is caught.
+        self._doom: Exception | None = None
         self._turn = Lock()
         self._statements = 0
-        self._outbox: list[Batch] = []
-        self._with_commit: list[Call] = []
-        self._hooks: list[Callable[[], object]] = []
+        self._depth = 0
 
     @property
     def connection(self) -> Any:
@@ -36,12 +50,27 @@ class Transaction:
         self._check_open()
         return self._connection.raw
 
+    @property
+    def session(self) -> Any:
+        """This attempt's own SQLAlchemy session, if the database was made from an engine."""
+        self._check_open()
+        return self._connection.session
+
     def execute(self, sql: Any, params: Any = None) -> Any:
         """Run the driver's own SQL, with its own placeholders, and return its cursor."""
-        return self._statement(self._connection.execute, sql, params)
+        if not isinstance(sql, str):
+            return self._in_turn(self._connection.execute, sql, params)
+        if _ENDS_TRANSACTION.match(sql):
+            raise TransactionError(
+                "The function may not commit or roll back by itself. "
+                "Return to commit, and raise to roll back."
+            )
+        cursor = self._in_turn(self._connection.execute, sql, params)
+        self._pending.follow(sql)
+        return cursor
 
     def executemany(self, sql: Any, rows: Iterable[Any]) -> Any:
-        return self._statement(self._connection.executemany, sql, rows)
+        return self._in_turn(self._connection.executemany, sql, rows)
 
     def enqueue(
         self,
@@ -50,9 +79,10 @@ class Transaction:
         *,
         key: Key | None = None,
         headers: Mapping[str, str] | None = None,
+        delay: Duration | None = None,
     ) -> str:
         """Store a message with this transaction, and return its id. One key keeps its order."""
-        return self._add(outgoing.one(queue, payload, key, headers))[0]
+        return self._add(outgoing.one(queue, payload, key, headers, delay))[0]
 
     def enqueue_many(
         self,
@@ -61,37 +91,89 @@ class Transaction:
         *,
         key: Key | Callable[[Any], Key | None] | None = None,
         headers: Mapping[str, str] | None = None,
+        delay: Duration | None = None,
     ) -> list[str]:
         """`enqueue` each payload, all or none. `key` may be a function of the payload."""
-        return self._add(outgoing.many(queue, payloads, key, headers))[:]
+        return self._add(outgoing.many(queue, payloads, key, headers, delay))[:]
 
     def after_commit(self, hook: Callable[[], object]) -> None:
         """Call `hook` once after the commit, unless the process dies first. Errors are logged."""
         self._check_open()
         if not callable(hook):
             raise TransactionError("after_commit takes a function, not the result of calling one.")
-        self._hooks.append(hook)
+        self._pending.hooks.append(hook)
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        """If the block raises, undo its writes, messages and hooks, and keep the rest."""
+        name = f"onceward_{self._depth}"
+        self._in_turn(self._connection.savepoint, name)
+        self._pending.mark(name)
+        self._depth += 1
+        try:
+            yield
+            self._check_not_failed()
+            self._in_turn(self._connection.leave_savepoint, name, False)
+        except BaseException as error:
+            self._undo(name, error)
+            raise
+        finally:
+            self._depth -= 1
+            self._pending.leave(name, rolled_back=False)
+
+    def step(
+        self, fn: Callable[..., Result[T]], /, *args: Any, retry: Policy | None = None
+    ) -> T:
+        """Call `fn(tx, *args)` in a savepoint, and retry it alone while the transaction lives."""
+
+        def step(*args: Any) -> T:
+            with self.savepoint():
+                return settle(fn(self, *args))
+
+        return step_policy(retry, self._store, lambda: self._doom is None).call(step, *args)
+
+    def confirm(self, hold: Hold) -> None:
+        """Turn a reservation's cancel into a confirm, if this transaction commits."""
+        if not self._run(("confirm", hold.id, hold.headers("confirm"))):
+            raise ReservationExpired(
+                f"Reservation {hold.id} has expired, or was cancelled or confirmed already."
+            )
+        self._pending.messages.append(Batch(hold.queue, None, None, [], [], [], []))  # A wake-up.
+        self.after_commit(hold.settle)
+
+    def _undo(self, name: str, error: BaseException) -> None:
+        if isinstance(error, Exception) and self._store.needs_replay(error):
+            self._doom = self._doom or error
+        try:
+            self._in_turn(self._connection.leave_savepoint, name, True)
+        except Exception as failure:
+            self._doom = self._doom or (error if isinstance(error, Exception) else failure)
+        self._pending.leave(name, rolled_back=True)
 
     def _add(self, batch: Batch) -> list[str]:
         self._check_open()
         if self._mode.read_only:
             raise TransactionError("A read-only transaction cannot enqueue. Drop read_only=True.")
-        self._outbox.append(batch)
+        if self._connection.in_unseen_savepoint():
+            raise TransactionError(
+                "The message would outlive a rollback of the driver's own transaction block. "
+                "Use tx.savepoint() instead."
+            )
+        self._pending.messages.append(batch)
         return batch.ids
 
-    def _statement(self, execute: Callable[[Any, Any], Any], sql: Any, params: Any) -> Any:
-        if isinstance(sql, str) and _ENDS_TRANSACTION.match(sql):
-            raise TransactionError(
-                "The function may not commit or roll back by itself. "
-                "Return to commit, and raise to roll back."
-            )
+    def _run(self, call: Call) -> Rows:
+        rows: Rows = (self._in_turn(self._connection.run, call))[0]
+        return rows
+
+    def _in_turn(self, action: Callable[..., Any], *args: Any) -> Any:
         self._statements += 1
         try:
             with self._turn:
                 self._check_open()
-                cursor = execute(sql, params)
+                result = action(*args)
                 self._check_open()
-                return cursor
+                return result
         finally:
             self._statements -= 1
 
@@ -112,18 +194,23 @@ class Transaction:
             raise TransactionEnded
         if self._connection.expired:
             raise self._timeout()
+        if self._doom:
+            raise self._doom
         return state
+
+    def _check_not_failed(self) -> None:
+        if self._check_open() is State.FAILED:
+            raise TransactionError(
+                "The function swallowed an error that had aborted the transaction, so its work "
+                "was undone. Let the error propagate, or catch it outside tx.savepoint()."
+            )
 
     def _check_committable(self) -> None:
         if self._statements:
             raise TransactionError(
                 "The function returned while one of its statements was running. Wait for each."
             )
-        if self._check_open() is State.FAILED:
-            raise TransactionError(
-                "The function swallowed an error that had aborted the transaction, so nothing "
-                "was committed. Let the error propagate, or catch it outside tx.savepoint()."
-            )
+        self._check_not_failed()
 
     def _timeout(self) -> TransactionTimeout:
         return TransactionTimeout(
@@ -131,7 +218,7 @@ class Transaction:
         )
 
     def _run_hooks(self) -> None:
-        for hook in self._hooks:
+        for hook in self._pending.hooks:
             try:
                 settle(hook())
             except Exception:

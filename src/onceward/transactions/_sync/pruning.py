@@ -1,0 +1,31 @@
+# Generated from ../_async/pruning.py by scripts/generate_sync.py.
+"""Removes expired rows as a side job of adding new ones, so that nothing else has to run."""
+
+from time import monotonic
+
+from onceward.stores._sync.pool import Pool
+from onceward.transactions.context import log
+
+_EVERY_ROWS = 1000
+_EVERY_SECONDS = 600
+
+
+class Pruner:
+    def __init__(self, pool: Pool, statement: str, *params: object) -> None:
+        self._pool = pool
+        self._call = (statement, *params)
+        self._added = 0
+        self._due_at = 0.0
+
+    def added(self, rows: int = 1) -> None:
+        self._added += rows
+        if self._added < _EVERY_ROWS and monotonic() < self._due_at:
+            return
+        limit = 4 * max(self._added, _EVERY_ROWS)
+        self._added, self._due_at = 0, monotonic() + _EVERY_SECONDS
+        try:
+            self._pool.run((*self._call, limit))
+        except Exception as error:
+            log.warning(
+                "%s failed with %s, and will run again", self._call[0], type(error).__name__
+            )
