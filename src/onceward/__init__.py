@@ -20,7 +20,9 @@ if TYPE_CHECKING:
     from onceward.transactions import AsyncDatabase as AsyncDatabase
     from onceward.transactions import AsyncTransaction as AsyncTransaction
     from onceward.transactions import Database as Database
+    from onceward.transactions import Hold as Hold
     from onceward.transactions import Transaction as Transaction
+    from onceward.transactions import join as join
     from onceward.worker import Worker as Worker
 else:
     # Names load on first use, so a program that only retries imports no database code.
@@ -32,7 +34,7 @@ else:
         "Reject SchemaError TransactionEnded TransactionError TransactionTimeout Unavailable",
         "message": "Message",
         "retrying": "CircuitBreaker Policy RetryBudget backoff no_sleep retry",
-        "transactions": "AsyncDatabase AsyncTransaction Database Transaction",
+        "transactions": "AsyncDatabase AsyncTransaction Database Hold Transaction join",
         "worker": "Worker",
     }
     _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}

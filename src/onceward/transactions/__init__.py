@@ -4,5 +4,7 @@ from onceward.transactions._async.database import AsyncDatabase
 from onceward.transactions._async.transaction import AsyncTransaction
 from onceward.transactions._sync.database import Database
 from onceward.transactions._sync.transaction import Transaction
+from onceward.transactions.hold import Hold
+from onceward.transactions.joining import join
 
-__all__ = ["AsyncDatabase", "AsyncTransaction", "Database", "Transaction"]
+__all__ = ["AsyncDatabase", "AsyncTransaction", "Database", "Hold", "Transaction", "join"]

@@ -60,7 +60,7 @@ class Settings:
         return None if value is None else positive_seconds(value, name)
 
     def _policy(self, name: str) -> Policy | None:
-        policy = self._options.get(name)
+        policy: Policy | None = self._options.get(name)
         if policy is None:
             return None
         _check_policy(policy, name)

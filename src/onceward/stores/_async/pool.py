@@ -83,7 +83,7 @@ class AsyncPool:
             return connection
         try:
             watch(connection, REPLY_TIMEOUT)
-            await check_schema(connection)
+            await check_schema(connection.run)
             self._checked = True
         except BaseException as error:
             watch(connection, None)

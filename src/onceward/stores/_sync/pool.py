@@ -84,7 +84,7 @@ class Pool:
             return connection
         try:
             watch(connection, REPLY_TIMEOUT)
-            check_schema(connection)
+            check_schema(connection.run)
             self._checked = True
         except BaseException as error:
             watch(connection, None)

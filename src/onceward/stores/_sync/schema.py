@@ -1,14 +1,17 @@
 # Generated from ../_async/schema.py by scripts/generate_sync.py.
 """Creates the schema, and refuses to work on any other version of it."""
 
+from collections.abc import Callable
+from typing import Any
+
 from onceward.errors import SchemaError
 from onceward.stores._sync.connection import Connection
-from onceward.stores.base import Mode
+from onceward.stores.base import Call, Mode
 from onceward.stores.dialect import SCHEMA_VERSION, Dialect
 
 
-def check_schema(connection: Connection) -> None:
-    if not _is_current(connection):
+def check_schema(run: Callable[[Call], Any]) -> None:
+    if not _is_current(run):
         raise SchemaError(
             "This database has no Onceward tables. Run `onceward migrate`, or call db.migrate()."
         )
@@ -17,16 +20,16 @@ def check_schema(connection: Connection) -> None:
 def migrate(connection: Connection, dialect: Dialect) -> bool:
     connection.begin(Mode("read committed", timeout=60), "migrate")
     connection.run(("lock_schema",))
-    missing = not _is_current(connection)
+    missing = not _is_current(connection.run)
     connection.commit([(name,) for name in dialect.schema] if missing else [])
     return missing
 
 
-def _is_current(connection: Connection) -> bool:
-    [tables] = connection.run(("find_schema",))
+def _is_current(run: Callable[[Call], Any]) -> bool:
+    [tables] = run(("find_schema",))
     if not tables:
         return False
-    [[(version,)]] = connection.run(("schema_version",))
+    [[(version,)]] = run(("schema_version",))
     if version != SCHEMA_VERSION:
         raise SchemaError(
             f"This database has Onceward schema version {version}, and this release knows only "

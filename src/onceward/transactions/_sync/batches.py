@@ -54,7 +54,7 @@ def run_batch(
             reached, done = place_of(items[-1]), done + len(items)
             if reached == place and callable(source):
                 raise TransactionError(
-                    f"The source of batch {name!r} did not advance. Return only what follows `after`."
+                    f"The source of batch {name!r} did not advance. Return what follows `after`."
                 )
             place = reached
             settle(fn(tx, items))

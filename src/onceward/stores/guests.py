@@ -1,0 +1,159 @@
+"""Runs our statements on a connection that the application opened. Imports no driver."""
+
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import closing
+from functools import partial
+from typing import Any, NamedTuple
+
+from onceward.errors import ConfigurationError, TransactionError
+from onceward.stores.base import Rows
+from onceward.stores.translate import Step
+
+
+class Guest(NamedTuple):
+    dialect: str
+    paramstyle: str
+    # The driver's connection, by which to remember that its schema was checked.
+    raw: object
+    execute: Callable[[Step], Rows]
+
+
+class AsyncGuest(NamedTuple):
+    dialect: str
+    paramstyle: str
+    raw: object
+    execute: Callable[[Step], Awaitable[Rows]]
+
+
+def is_async_connection(target: object) -> bool:
+    return (
+        _is(target, "psycopg", "AsyncConnection")
+        or _is(target, "asyncpg", "Connection")
+        or _is_async_sqlalchemy(target)
+    )
+
+
+def guest_of(target: Any) -> Guest:
+    """Raises unless a statement would be part of a transaction that someone else commits."""
+    if _is(target, "sqlalchemy.orm", "Session", "scoped_session"):
+        return _sqlalchemy_guest(target.connection())
+    if _is(target, "sqlalchemy.engine", "Connection"):
+        return _sqlalchemy_guest(target)
+    if hasattr(target, "in_atomic_block"):
+        return _django_guest(target)
+    guest = _driver_guest(target)
+    _require(_has_transaction(target))
+    return guest
+
+
+async def async_guest_of(target: Any) -> AsyncGuest:
+    if _is_async_sqlalchemy(target):
+        connection = target if hasattr(target, "sync_connection") else await target.connection()
+        guest = await connection.run_sync(_sqlalchemy_guest)
+        return AsyncGuest(*guest[:3], lambda step: connection.run_sync(_on_sqlalchemy, step))
+    if _is(target, "asyncpg", "Connection"):
+        _require(target.is_in_transaction())
+        return AsyncGuest("postgresql", "numeric_dollar", target, partial(_on_asyncpg, target))
+    _require(_has_transaction(target))
+    return AsyncGuest("postgresql", "format", target, partial(_on_async_psycopg, target))
+
+
+def check_joinable(target: Any) -> None:
+    """Refuse what can be refused without awaiting, so that a mistake shows where it was made."""
+    if _is(target, "asyncpg", "Connection"):
+        _require(target.is_in_transaction())
+    elif _is(target, "psycopg", "AsyncConnection"):
+        _require(_has_transaction(target))
+    elif not _is_async_sqlalchemy(target):
+        guest_of(target)
+
+
+def _driver_guest(raw: Any) -> Guest:
+    # Plain cursors, whatever kind of row or placeholder the application has chosen for its own.
+    cursor: Callable[[], Any]
+    if _is(raw, "sqlite3", "Connection"):
+        dialect, cursor = "sqlite", partial(sys.modules["sqlite3"].Cursor, raw)
+    elif _is(raw, "psycopg", "Connection"):
+        psycopg = sys.modules["psycopg"]
+        dialect = "postgresql"
+        cursor = partial(psycopg.Cursor, raw, row_factory=psycopg.rows.tuple_row)
+    elif _is(raw, "psycopg2.extensions", "connection"):
+        dialect, cursor = "postgresql", partial(sys.modules["psycopg2.extensions"].cursor, raw)
+    else:
+        raise ConfigurationError(
+            "join takes a sqlite3, psycopg, psycopg2 or asyncpg connection, a SQLAlchemy session "
+            f"or connection, or Django's connection; got {type(raw).__qualname__}."
+        )
+    return Guest(dialect, "format", raw, partial(_on_cursor, cursor))
+
+
+def _django_guest(connection: Any) -> Guest:
+    _require(connection.in_atomic_block or not connection.get_autocommit())
+    connection.validate_no_broken_transaction()
+    connection.validate_thread_sharing()
+    guest = _driver_guest(connection.connection)
+    return guest._replace(execute=connection.wrap_database_errors(guest.execute))
+
+
+def _sqlalchemy_guest(connection: Any) -> Guest:
+    dialect = connection.dialect
+    if dialect.name not in ("sqlite", "postgresql"):
+        raise ConfigurationError(f"join works on SQLite and PostgreSQL, not on {dialect.name}.")
+    if not connection.in_transaction():
+        connection.exec_driver_sql("select 1")  # Begins one, as the next statement would.
+    adapter, raw = connection.connection.dbapi_connection, connection.connection.driver_connection
+    if _is(raw, "asyncpg", "Connection"):
+        _require(raw.is_in_transaction() or not adapter.autocommit)
+    else:
+        _require(_has_transaction(raw))
+    return Guest(dialect.name, dialect.paramstyle, raw, partial(_on_sqlalchemy, connection))
+
+
+def _has_transaction(raw: Any) -> bool:
+    """Whether one is open, or the driver will open one for our insert and leave it open."""
+    if not hasattr(raw, "in_transaction"):
+        return not raw.autocommit or raw.info.transaction_status != 0
+    implicit = raw.isolation_level is not None and getattr(raw, "autocommit", None) is not True
+    return bool(raw.in_transaction or implicit)
+
+
+def _require(in_transaction: object) -> None:
+    if not in_transaction:
+        raise TransactionError(
+            "This connection is in autocommit mode, so there is no transaction to join. "
+            "Begin one first, or use db.run."
+        )
+
+
+def _on_cursor(new_cursor: Callable[[], Any], step: Step) -> Rows:
+    with closing(new_cursor()) as cursor:
+        (cursor.executemany if step.many else cursor.execute)(step.sql, step.params)
+        return list(cursor.fetchall()) if cursor.description else []
+
+
+def _on_sqlalchemy(connection: Any, step: Step) -> Rows:
+    result = connection.exec_driver_sql(step.sql, step.params if step.many else [step.params])
+    return list(map(tuple, result)) if result.returns_rows else []
+
+
+async def _on_asyncpg(connection: Any, step: Step) -> Rows:
+    return list(map(tuple, await connection.fetch(step.sql, *step.params)))
+
+
+async def _on_async_psycopg(connection: Any, step: Step) -> Rows:
+    psycopg = sys.modules["psycopg"]
+    async with psycopg.AsyncCursor(connection, row_factory=psycopg.rows.tuple_row) as cursor:
+        await cursor.execute(step.sql, step.params)
+        return list(await cursor.fetchall()) if cursor.description else []
+
+
+def _is_async_sqlalchemy(target: object) -> bool:
+    classes = ("AsyncSession", "AsyncConnection", "async_scoped_session")
+    return _is(target, "sqlalchemy.ext.asyncio", *classes)
+
+
+def _is(target: object, module: str, *classes: str) -> bool:
+    # A library that nobody imported has made no connection.
+    found = sys.modules.get(module)
+    return found is not None and isinstance(target, tuple(getattr(found, c) for c in classes))

@@ -1,0 +1,76 @@
+"""Enqueues in a transaction that the application began, and will end, by itself."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+from weakref import WeakSet
+
+from onceward.errors import TransactionError
+from onceward.message import outgoing
+from onceward.message.outgoing import Batch, Key
+from onceward.retrying import Duration
+from onceward.stores._async.schema import check_schema
+from onceward.stores.base import Call, Rows
+from onceward.stores.guests import AsyncGuest, async_guest_of
+from onceward.stores.translate import translate
+from onceward.transactions.context import current
+from onceward.transactions.outbox import inserts, queues_to_wake
+
+_checked: WeakSet[object] = WeakSet()
+
+
+class AsyncJoined:
+    """Inserts at once, and never commits or rolls back."""
+
+    def __init__(self, target: object) -> None:
+        self._target = target
+
+    async def enqueue(
+        self,
+        queue: str,
+        payload: object,
+        *,
+        key: Key | None = None,
+        headers: Mapping[str, str] | None = None,
+        delay: Duration | None = None,
+    ) -> str:
+        return (await self._insert(outgoing.one(queue, payload, key, headers, delay)))[0]
+
+    async def enqueue_many(
+        self,
+        queue: str,
+        payloads: Iterable[Any],
+        *,
+        key: Key | Callable[[Any], Key | None] | None = None,
+        headers: Mapping[str, str] | None = None,
+        delay: Duration | None = None,
+    ) -> list[str]:
+        return await self._insert(outgoing.many(queue, payloads, key, headers, delay))
+
+    async def _insert(self, batch: Batch) -> list[str]:
+        tx = current.get()
+        if tx and tx._open and any(other.queue == batch.queue for other in tx._pending.messages):
+            raise TransactionError(
+                "This message would overtake those that tx.enqueue holds for the same queue. "
+                "Use tx.enqueue for it too."
+            )
+        guest = await async_guest_of(self._target)
+        run = partial(_run, guest)
+        if guest.raw not in _checked:
+            await check_schema(run)
+            with suppress(TypeError):  # No weak reference, so it is checked every time.
+                _checked.add(guest.raw)
+        await run(*inserts([batch]))
+        # Inside the transaction, for want of a hook after it; rare enough not to slow commits.
+        await run(*[("wake", queue) for queue in queues_to_wake([batch])])
+        return batch.ids
+
+
+async def _run(guest: AsyncGuest, *calls: Call) -> list[Rows]:
+    results = []
+    for call in calls:
+        for step in translate(guest.dialect, guest.paramstyle, call):
+            rows = await guest.execute(step)
+        results.append(rows)
+    return results

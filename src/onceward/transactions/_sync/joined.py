@@ -1,0 +1,77 @@
+# Generated from ../_async/joined.py by scripts/generate_sync.py.
+"""Enqueues in a transaction that the application began, and will end, by itself."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+from weakref import WeakSet
+
+from onceward.errors import TransactionError
+from onceward.message import outgoing
+from onceward.message.outgoing import Batch, Key
+from onceward.retrying import Duration
+from onceward.stores._sync.schema import check_schema
+from onceward.stores.base import Call, Rows
+from onceward.stores.guests import Guest, guest_of
+from onceward.stores.translate import translate
+from onceward.transactions.context import current
+from onceward.transactions.outbox import inserts, queues_to_wake
+
+_checked: WeakSet[object] = WeakSet()
+
+
+class Joined:
+    """Inserts at once, and never commits or rolls back."""
+
+    def __init__(self, target: object) -> None:
+        self._target = target
+
+    def enqueue(
+        self,
+        queue: str,
+        payload: object,
+        *,
+        key: Key | None = None,
+        headers: Mapping[str, str] | None = None,
+        delay: Duration | None = None,
+    ) -> str:
+        return (self._insert(outgoing.one(queue, payload, key, headers, delay)))[0]
+
+    def enqueue_many(
+        self,
+        queue: str,
+        payloads: Iterable[Any],
+        *,
+        key: Key | Callable[[Any], Key | None] | None = None,
+        headers: Mapping[str, str] | None = None,
+        delay: Duration | None = None,
+    ) -> list[str]:
+        return self._insert(outgoing.many(queue, payloads, key, headers, delay))
+
+    def _insert(self, batch: Batch) -> list[str]:
+        tx = current.get()
+        if tx and tx._open and any(other.queue == batch.queue for other in tx._pending.messages):
+            raise TransactionError(
+                "This message would overtake those that tx.enqueue holds for the same queue. "
+                "Use tx.enqueue for it too."
+            )
+        guest = guest_of(self._target)
+        run = partial(_run, guest)
+        if guest.raw not in _checked:
+            check_schema(run)
+            with suppress(TypeError):  # No weak reference, so it is checked every time.
+                _checked.add(guest.raw)
+        run(*inserts([batch]))
+        # Inside the transaction, for want of a hook after it; rare enough not to slow commits.
+        run(*[("wake", queue) for queue in queues_to_wake([batch])])
+        return batch.ids
+
+
+def _run(guest: Guest, *calls: Call) -> list[Rows]:
+    results = []
+    for call in calls:
+        for step in translate(guest.dialect, guest.paramstyle, call):
+            rows = guest.execute(step)
+        results.append(rows)
+    return results
