@@ -1,6 +1,7 @@
 """`join` puts messages in the application's own transaction, through every kind of connection."""
 
 import sqlite3
+import threading
 from contextlib import closing
 
 import asyncpg
@@ -155,3 +156,15 @@ def test_a_joined_message_cannot_overtake_a_buffered_one(db):
 
     with pytest.raises(onceward.TransactionError, match="overtake"):
         db.run(work)
+
+
+def test_joining_on_sqlite_waits_for_another_writer(request):
+    url = prepared(request, "sqlite3")
+    other = sqlite3.connect(url[10:], check_same_thread=False)
+    with closing(other), connect(url, "sqlite3", autocommit=True) as connection:
+        other.execute("begin immediate")
+        connection.execute("begin")
+        threading.Timer(0.1, other.commit).start()
+        join(connection).enqueue("events", 1)
+        connection.commit()
+    assert count(url, "onceward_messages") == 1

@@ -51,7 +51,12 @@ async def async_guest_of(target: Any) -> AsyncGuest:
     if _is_async_sqlalchemy(target):
         connection = target if hasattr(target, "sync_connection") else await target.connection()
         guest = await connection.run_sync(_sqlalchemy_guest)
-        return AsyncGuest(*guest[:3], lambda step: connection.run_sync(_on_sqlalchemy, step))
+        return AsyncGuest(
+            guest.dialect,
+            guest.paramstyle,
+            guest.raw,
+            lambda step: connection.run_sync(_on_sqlalchemy, step),
+        )
     if _is(target, "asyncpg", "Connection"):
         _require(target.is_in_transaction())
         return AsyncGuest("postgresql", "numeric_dollar", target, partial(_on_asyncpg, target))

@@ -4,6 +4,10 @@
 -- BEGIN IMMEDIATE has the only write lock already.
 select 1;
 
+-- name: take_write_lock
+-- A joined transaction that read first would be refused the lock instead of waiting for it.
+update onceward_schema set version = version where false;
+
 -- name: find_schema
 select 1 from sqlite_master where name = 'onceward_schema';
 

@@ -58,6 +58,9 @@ class AsyncJoined:
         guest = await async_guest_of(self._target)
         run = partial(_run, guest)
         if guest.raw not in _checked:
+            if guest.dialect == "sqlite":
+                with suppress(Exception):  # Whatever is wrong, the next statements say it better.
+                    await run(("take_write_lock",))
             await check_schema(run)
             with suppress(TypeError):  # No weak reference, so it is checked every time.
                 _checked.add(guest.raw)

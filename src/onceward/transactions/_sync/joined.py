@@ -59,6 +59,9 @@ class Joined:
         guest = guest_of(self._target)
         run = partial(_run, guest)
         if guest.raw not in _checked:
+            if guest.dialect == "sqlite":
+                with suppress(Exception):  # Whatever is wrong, the next statements say it better.
+                    run(("take_write_lock",))
             check_schema(run)
             with suppress(TypeError):  # No weak reference, so it is checked every time.
                 _checked.add(guest.raw)

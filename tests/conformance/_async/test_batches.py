@@ -1,0 +1,85 @@
+"""Each chunk of a batch applies once, and a reservation ends one way."""
+
+import pytest
+
+import onceward
+from tests.support import deliver, query
+
+
+@pytest.fixture(autouse=True)
+def items(url):
+    query(url, "create table items (id integer primary key, price integer)")
+    query(url, "insert into items values " + ",".join(f"({n}, 0)" for n in range(25)))
+
+
+async def ids_after(tx, after, size):
+    sql = f"select id from items where id > {-1 if after is None else after} order by id"
+    return [row[0] for row in await (await tx.execute(f"{sql} limit {size}")).fetchall()]
+
+
+async def reprice(tx, ids):
+    await tx.execute(f"update items set price = price + 1 where id between {ids[0]} and {ids[-1]}")
+
+
+@pytest.mark.parametrize("source", [ids_after, range(25)], ids=["function", "sequence"])
+@pytest.mark.parametrize("size", [1, 10])
+async def test_a_batch_resumes_after_a_failure_and_then_stays_done(async_db, url, source, size):
+    async def fail_at_twenty(tx, ids):
+        await reprice(tx, ids)
+        if 20 in ids:
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        await async_db.batch("reprice", fail_at_twenty, source=source, size=size)
+    assert query(url, "select sum(price) from items") == [(20,)]
+    for _ in range(2):
+        assert await async_db.batch("reprice", reprice, source=source, size=size) == 25
+    assert query(url, "select distinct price from items") == [(1,)]
+
+
+async def test_a_source_that_would_repeat_or_skip_work_is_refused(async_db, url):
+    with pytest.raises(onceward.TransactionError, match="did not advance"):
+        await async_db.batch("stuck", reprice, source=lambda tx, after, size: [0])
+    with pytest.raises(ZeroDivisionError):
+        await async_db.batch("moved", lambda tx, ids: 1 / ids[0], source=[1, 0], size=1)
+    with pytest.raises(onceward.TransactionError, match="not the one it began with"):
+        await async_db.batch("moved", reprice, source=[5, 6], size=1)
+    assert query(url, "select sum(price) from items") == [(1,)]
+
+
+def endings(url):
+    return [(m.headers["action"], m.headers["hold"], m.payload) for m in deliver(url, "payments")]
+
+
+async def test_a_confirmed_reservation_is_never_cancelled(async_db, url):
+    async with async_db.reserve("payments", {"cents": 990}, ttl=60) as hold:
+        assert endings(url) == []
+        await async_db.run(lambda tx: tx.confirm(hold))
+        with pytest.raises(onceward.ReservationExpired):
+            await async_db.run(lambda tx: tx.confirm(hold))
+    assert endings(url) == [("confirm", hold.id, {"cents": 990})]
+
+
+async def test_a_reservation_left_unconfirmed_is_cancelled_at_once(async_db, url):
+    async def confirm_and_fail(tx):
+        await tx.confirm(hold)
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        async with async_db.reserve("payments", 1, ttl=3600) as hold:
+            await async_db.run(confirm_and_fail)
+    assert endings(url) == [("cancel", hold.id, 1)]
+
+
+@pytest.mark.parametrize("worker_came_first", [True, False])
+async def test_a_late_confirm_rolls_its_transaction_back(async_db, url, worker_came_first):
+    async def work(tx):
+        await reprice(tx, [0])
+        await tx.confirm(hold)
+
+    async with async_db.reserve("payments", 1, ttl=1e-6) as hold:
+        early = endings(url) if worker_came_first else []
+        with pytest.raises(onceward.ReservationExpired):
+            await async_db.run(work)
+    assert early + endings(url) == [("cancel", hold.id, 1)]
+    assert query(url, "select sum(price) from items") == [(0,)]

@@ -1,0 +1,132 @@
+"""Part of a transaction can be undone or retried, and lost work is never reported as done."""
+
+from contextlib import suppress
+
+import pytest
+
+import onceward
+from onceward import backoff
+from onceward.stores.concurrency import async_settle
+from tests.support import count, deliver, query
+
+
+@pytest.fixture(autouse=True)
+def orders(url):
+    query(url, "create table orders (id integer primary key)")
+
+
+@pytest.fixture
+def hooks():
+    return []
+
+
+@pytest.fixture
+def order(hooks):
+    async def order(tx, number):
+        await tx.execute(f"insert into orders values ({number})")
+        tx.enqueue("events", number, key="a")
+        tx.after_commit(lambda: hooks.append(number))
+
+    return order
+
+
+def outcome(url, hooks):
+    """The rows, the messages and the hooks, which must agree."""
+    rows = [number for (number,) in query(url, "select id from orders order by id")]
+    assert rows == [message.payload for message in deliver(url)] == hooks
+    return rows
+
+
+async def test_a_savepoint_takes_its_messages_and_hooks_with_it(async_db, url, order, hooks):
+    async def work(tx):
+        await order(tx, 1)
+        async with tx.savepoint():
+            await order(tx, 2)
+            with suppress(Exception):
+                async with tx.savepoint():
+                    await order(tx, 3)
+                    async with tx.savepoint():
+                        await order(tx, 4)
+                    await order(tx, 1)  # A duplicate.
+            await order(tx, 5)
+
+    await async_db.run(work)
+    assert outcome(url, hooks) == [1, 2, 5]
+
+
+async def test_so_does_a_savepoint_written_in_sql(async_db, url, order, hooks):
+    async def work(tx):
+        await order(tx, 1)
+        await tx.execute("SAVEPOINT a")
+        for number in (2, 3):
+            await order(tx, number)
+            await tx.execute("rollback to savepoint A")
+        await order(tx, 4)
+        await tx.execute("release a")
+
+    await async_db.run(work)
+    assert outcome(url, hooks) == [1, 4]
+
+
+async def test_a_step_is_retried_without_the_rest(async_db, url, order, hooks):
+    starts, numbers = [], iter([2, 3, 4])
+
+    async def flaky(tx):
+        await order(tx, number := next(numbers))
+        if number < 4:
+            raise KeyError
+        return number
+
+    async def work(tx):
+        starts.append(1)
+        await order(tx, 1)
+        return await tx.step(flaky, retry=onceward.retry(on=KeyError, backoff=backoff.fixed(0)))
+
+    assert (await async_db.run(work), starts, outcome(url, hooks)) == (4, [1], [1, 4])
+
+
+async def test_swallowing_an_error_that_aborted_the_transaction(async_db, url, order, hooks):
+    aborting = "insert or rollback" if url.startswith("sqlite") else "insert"
+
+    async def work(tx):
+        await order(tx, 1)
+        with suppress(Exception):
+            await tx.execute(f"{aborting} into orders values (1)")
+        with suppress(Exception):
+            await tx.execute("insert into orders values (2)")
+
+    with pytest.raises(onceward.TransactionError, match="swallowed"):
+        await async_db.run(work)
+    assert outcome(url, hooks) == []
+
+
+@pytest.mark.parametrize("sql", ["commit", " ROLLBACK work", "end"])
+async def test_a_statement_that_would_end_the_transaction_is_refused(async_db, url, order, sql):
+    async def work(tx):
+        await order(tx, 1)
+        await tx.execute(sql)
+
+    with pytest.raises(onceward.TransactionError, match="by itself"):
+        await async_db.run(work)
+    assert count(url, "orders") == 0
+
+
+@pytest.mark.parametrize("then", ["return", "begin", "raise"])
+@pytest.mark.parametrize("end", ["commit", "rollback"])
+async def test_ending_it_through_the_driver_is_reported(async_db, url, order, hooks, end, then):
+    calls = []
+
+    async def work(tx):
+        calls.append(1)
+        await order(tx, 1)
+        connection = tx.connection
+        await async_settle(getattr(connection, end)())
+        if then == "begin":
+            await async_settle(connection.execute("begin"))
+        if then == "raise":
+            raise KeyError
+
+    with pytest.raises(onceward.TransactionEnded):
+        await async_db.run(work, retry=onceward.retry(on=Exception))
+    assert (calls, hooks, deliver(url)) == ([1], [], [])
+    assert count(url, "orders") == (end == "commit")

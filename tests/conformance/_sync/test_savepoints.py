@@ -1,0 +1,133 @@
+# Generated from ../_async/test_savepoints.py by scripts/generate_sync.py.
+"""Part of a transaction can be undone or retried, and lost work is never reported as done."""
+
+from contextlib import suppress
+
+import pytest
+
+import onceward
+from onceward import backoff
+from onceward.stores.concurrency import settle
+from tests.support import count, deliver, query
+
+
+@pytest.fixture(autouse=True)
+def orders(url):
+    query(url, "create table orders (id integer primary key)")
+
+
+@pytest.fixture
+def hooks():
+    return []
+
+
+@pytest.fixture
+def order(hooks):
+    def order(tx, number):
+        tx.execute(f"insert into orders values ({number})")
+        tx.enqueue("events", number, key="a")
+        tx.after_commit(lambda: hooks.append(number))
+
+    return order
+
+
+def outcome(url, hooks):
+    """The rows, the messages and the hooks, which must agree."""
+    rows = [number for (number,) in query(url, "select id from orders order by id")]
+    assert rows == [message.payload for message in deliver(url)] == hooks
+    return rows
+
+
+def test_a_savepoint_takes_its_messages_and_hooks_with_it(db, url, order, hooks):
+    def work(tx):
+        order(tx, 1)
+        with tx.savepoint():
+            order(tx, 2)
+            with suppress(Exception):
+                with tx.savepoint():
+                    order(tx, 3)
+                    with tx.savepoint():
+                        order(tx, 4)
+                    order(tx, 1)  # A duplicate.
+            order(tx, 5)
+
+    db.run(work)
+    assert outcome(url, hooks) == [1, 2, 5]
+
+
+def test_so_does_a_savepoint_written_in_sql(db, url, order, hooks):
+    def work(tx):
+        order(tx, 1)
+        tx.execute("SAVEPOINT a")
+        for number in (2, 3):
+            order(tx, number)
+            tx.execute("rollback to savepoint A")
+        order(tx, 4)
+        tx.execute("release a")
+
+    db.run(work)
+    assert outcome(url, hooks) == [1, 4]
+
+
+def test_a_step_is_retried_without_the_rest(db, url, order, hooks):
+    starts, numbers = [], iter([2, 3, 4])
+
+    def flaky(tx):
+        order(tx, number := next(numbers))
+        if number < 4:
+            raise KeyError
+        return number
+
+    def work(tx):
+        starts.append(1)
+        order(tx, 1)
+        return tx.step(flaky, retry=onceward.retry(on=KeyError, backoff=backoff.fixed(0)))
+
+    assert (db.run(work), starts, outcome(url, hooks)) == (4, [1], [1, 4])
+
+
+def test_swallowing_an_error_that_aborted_the_transaction(db, url, order, hooks):
+    aborting = "insert or rollback" if url.startswith("sqlite") else "insert"
+
+    def work(tx):
+        order(tx, 1)
+        with suppress(Exception):
+            tx.execute(f"{aborting} into orders values (1)")
+        with suppress(Exception):
+            tx.execute("insert into orders values (2)")
+
+    with pytest.raises(onceward.TransactionError, match="swallowed"):
+        db.run(work)
+    assert outcome(url, hooks) == []
+
+
+@pytest.mark.parametrize("sql", ["commit", " ROLLBACK work", "end"])
+def test_a_statement_that_would_end_the_transaction_is_refused(db, url, order, sql):
+    def work(tx):
+        order(tx, 1)
+        tx.execute(sql)
+
+    with pytest.raises(onceward.TransactionError, match="by itself"):
+        db.run(work)
+    assert count(url, "orders") == 0
+
+
+@pytest.mark.parametrize("then", ["return", "begin", "raise"])
+@pytest.mark.parametrize("end", ["commit", "rollback"])
+def test_ending_it_through_the_driver_is_reported(db, url, order, hooks, end, then):
+    calls = []
+
+    def work(tx):
+        calls.append(1)
+        order(tx, 1)
+        connection = tx.connection
+        settle(getattr(connection, end)())
+        if then == "begin":
+            settle(connection.execute("begin"))
+        if then == "raise":
+            raise KeyError
+
+    with pytest.raises(onceward.TransactionEnded):
+        db.run(work, retry=onceward.retry(on=Exception))
+    assert (calls, hooks, deliver(url)) == ([1], [], [])
+    assert count(url, "orders") == (end == "commit")

@@ -1,0 +1,117 @@
+"""Once keys, batches and reservations hold through races and kill -9."""
+
+import os
+import pty
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import count as numbers
+
+import pytest
+
+from tests.support import count, deliver, query, wait_until
+
+
+@pytest.mark.parametrize("isolation", ["read committed", "serializable"])
+def test_six_callers_racing_on_one_key_get_one_effect_and_one_result(db, url, isolation):
+    start = threading.Barrier(6)
+
+    def call(key):
+        start.wait()
+        return db.run(lambda tx: tx.enqueue("events", key), once=key, isolation=isolation)
+
+    with ThreadPoolExecutor(6) as pool:
+        for key in range(10):
+            assert len(set(pool.map(call, [key] * 6))) == 1
+    assert count(url, "onceward_messages") == 10
+
+
+BATCH = """
+import os, sys, onceward
+
+def apply(tx, ids):
+    tx.execute(f"insert into chunks values ({ids[0]}, {len(ids)})")
+    if ids[0] == int(sys.argv[2]):
+        die = lambda: os.kill(os.getpid(), 9)
+        die() if sys.argv[3] == "before" else tx.after_commit(die)
+
+onceward.Database(sys.argv[1]).batch("[ids]", apply, source=range(1_000_000), size=2000)
+"""
+
+
+def test_a_million_ids_apply_once_through_kills_with_a_progress_bar(db, url):
+    query(url, "create table chunks (first integer, size integer)")
+    for at, when in [("300000", "before"), ("600000", "after")]:
+        killed = subprocess.run([sys.executable, "-c", BATCH, url, at, when], capture_output=True)
+        assert (killed.returncode, killed.stderr) == (-signal.SIGKILL, b"")
+
+    terminal, child_side = pty.openpty()
+    command = [sys.executable, "-c", BATCH, url, "-1"]
+    with subprocess.Popen(command, stderr=child_side, env=os.environ | {"TERM": "xterm"}):
+        os.close(child_side)
+        shown = b""
+        with suppress(OSError):  # How a terminal says that its program has ended.
+            while data := os.read(terminal, 65536):
+                shown += data
+    os.close(terminal)
+    assert b"[ids]" in shown
+    assert b"1000000/1000000" in shown
+    assert sorted(query(url, "select * from chunks")) == [(n, 2000) for n in range(0, 10**6, 2000)]
+
+
+RESERVE = """
+import os, sys, onceward
+
+url, step = sys.argv[1], int(sys.argv[2])
+db = onceward.Database(url)
+steps = iter(range(1, 1000))
+
+def maybe_die(*_):
+    if next(steps) == step:
+        os.kill(os.getpid(), 9)
+
+def around(method):
+    def call(*args):
+        maybe_die()
+        result = method(*args)
+        maybe_die()
+        return result
+    return call
+
+driver = type(db.run(lambda tx: tx._connection))
+for name in ("begin", "execute", "run", "commit"):
+    setattr(driver, name, around(getattr(driver, name)))
+
+def pay(tx, hold):
+    tx.execute(f"insert into paid values ('{hold.id}')")
+    tx.confirm(hold)
+
+with db.reserve("payments", step, ttl=1) as hold:
+    print(hold.id, flush=True)  # The outside service has the authorisation.
+    db.run(pay, hold)
+"""
+
+
+def test_a_reservation_killed_at_any_step_ends_in_one_confirm_or_cancel(db, url):
+    query(url, "create table paid (hold text)")
+    authorised = set()
+    for step in numbers(1):
+        run = subprocess.run([sys.executable, "-c", RESERVE, url, str(step)], capture_output=True)
+        authorised.update(run.stdout.decode().split())
+        if run.returncode != -signal.SIGKILL:
+            assert run.returncode == 0, run.stderr
+            break
+    messages = []
+    wait_until(
+        lambda: messages.extend(deliver(url, "payments")) or not count(url, "onceward_delayed")
+    )
+
+    ending = {message.headers["hold"]: message.headers["action"] for message in messages}
+    assert len(ending) == len(messages)
+    assert authorised <= ending.keys()
+    paid = {hold for (hold,) in query(url, "select hold from paid")}
+    assert paid == {hold for hold, action in ending.items() if action == "confirm"}
+    assert len(paid) > 1 < len(authorised - paid)
