@@ -4,15 +4,21 @@ from typing import Annotated
 
 import typer
 
-from onceward.cli.database import DbOption, open_briefly
+from onceward.cli.database import DbOption, open_briefly, required
 from onceward.cli.failures import printable
 
 _COUNTS = ("ready", "delayed", "retrying", "blocked", "dead", "workers")
 _ALARMS = {"retrying": "yellow", "blocked": "yellow", "dead": "bold red"}
 
 
-def migrate(db: DbOption = None) -> None:
+def migrate(
+    db: DbOption = None,
+    sql: Annotated[bool, typer.Option("--sql", help="Print the SQL, and do not connect.")] = False,
+) -> None:
     """Create or upgrade Onceward's tables. Safe to repeat."""
+    if sql:
+        _print_schema(required(db))
+        return
     with open_briefly(db) as database:
         changed = database.migrate()
     typer.echo("Migrated." if changed else "Already up to date.", err=True)
@@ -37,6 +43,17 @@ def status(
         _print_table(queues)
     else:
         typer.echo("No queue has messages or workers.", err=True)
+
+
+def _print_schema(url: str) -> None:
+    from onceward.stores import dialect_name
+    from onceward.stores.dialect import load_dialect
+
+    dialect = load_dialect(dialect_name(url))
+    statements = [dialect.statements[name] for name in dialect.schema]
+    if dialect.name == "sqlite":
+        statements.insert(0, "pragma journal_mode = wal")
+    typer.echo("\n\n".join(f"{statement};" for statement in statements))
 
 
 def _print_table(queues: dict[str, dict[str, int]]) -> None:

@@ -8,9 +8,7 @@ from onceward.stores.base import Store
 _MODULES = {"sqlite": "sqlite", "postgresql": "postgresql", "postgres": "postgresql"}
 
 
-def open_store(url: object) -> Store:
-    if isinstance(url, Store):
-        return url
+def dialect_name(url: object) -> str:
     scheme, separator, _ = str(url).strip().partition("://")
     name = _MODULES.get(scheme.lower().partition("+")[0]) if separator else None
     if name is None:
@@ -18,6 +16,13 @@ def open_store(url: object) -> Store:
         raise ConfigurationError(
             "The database URL must look like sqlite:///app.db or postgresql://user@host/name."
         )
+    return name
+
+
+def open_store(url: object) -> Store:
+    if isinstance(url, Store):
+        return url
+    name = dialect_name(url)
     try:
         module = import_module(f"onceward.stores.{name}")
     except ImportError as error:
