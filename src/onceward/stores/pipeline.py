@@ -12,6 +12,7 @@ from typing import Any
 
 import psycopg
 from psycopg import pq
+from psycopg._preparing import PrepareManager
 from psycopg.abc import PQGen
 from psycopg.adapt import Transformer
 from psycopg.errors import error_from_result
@@ -28,12 +29,26 @@ _FAILED = (pq.ExecStatus.FATAL_ERROR, pq.ExecStatus.PIPELINE_ABORTED)
 _SYNC = pq.ExecStatus.PIPELINE_SYNC
 
 
+class _SharedCache(PrepareManager):
+    """After DDL or a rollback, psycopg deallocates every prepared statement, ours among them."""
+
+    def __init__(self, ours: dict[str, bytes]) -> None:
+        super().__init__()
+        self._ours = ours
+
+    def clear(self) -> bool:
+        if deallocates := super().clear():
+            self._ours.clear()
+        return deallocates
+
+
 class Pipeline:
     def __init__(self, connection: psycopg.BaseConnection[Any]) -> None:
         self._pgconn = connection.pgconn
         # Not the connection's adapters: the user may have changed how types load.
         self._loader = Transformer()
         self._prepared: dict[str, bytes] = {}
+        connection._prepared = _SharedCache(self._prepared)
         self._numbers = count()
         self.prepare = False
 
@@ -134,7 +149,7 @@ class Pipeline:
                 if error.sqlstate in ("08007", "40003"):
                     self._pgconn.finish()  # The outcome is in doubt, as if the reply were lost.
                 if error.sqlstate == "26000":
-                    # psycopg deallocates every statement after DDL, and may do so again.
+                    # Something deallocated our statements unannounced, and may do so again.
                     self.prepare = False
                 raise error
 

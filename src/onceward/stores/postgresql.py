@@ -43,8 +43,13 @@ class PostgresStore(Store):
         return await AsyncPostgresConnection.open(self._options)
 
     def fault(self, error: BaseException) -> Fault | None:
-        if isinstance(error, psycopg.errors.InvalidSqlStatementName):
-            return Fault.CONFLICT if "onceward_" in str(error) else None
+        for link in causes(error):
+            if isinstance(link, psycopg.errors.InvalidSqlStatementName) and "onceward_" in str(
+                link
+            ):
+                return Fault.CONFLICT  # The connection has stopped preparing ours.
+            if _is_stale_statement(link):
+                return Fault.UNAVAILABLE  # It would fail again on this connection, and no other.
         return postgresql_fault(error)
 
     def needs_replay(self, error: Exception) -> bool:
@@ -62,6 +67,14 @@ class PostgresStore(Store):
             while not stop.is_set():
                 for notice in connection.notifies(timeout=0.5):
                     yield notice.payload
+
+
+def _is_stale_statement(error: BaseException) -> bool:
+    """Whether a statement that psycopg prepared is gone, or its columns have changed."""
+    if isinstance(error, psycopg.errors.InvalidSqlStatementName):
+        return "_pg3_" in str(error)
+    unsupported = psycopg.errors.FeatureNotSupported
+    return isinstance(error, unsupported) and error.diag.source_function == "RevalidateCachedQuery"
 
 
 def open_store(location: str) -> PostgresStore:

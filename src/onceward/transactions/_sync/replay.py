@@ -14,6 +14,7 @@ from onceward.errors import (
     TransactionError,
     TransactionTimeout,
 )
+from onceward.retrying.detector import causes
 from onceward.stores._sync.connection import Connection
 from onceward.stores._sync.pool import Pool, unanswered
 from onceward.stores.base import REPLY_TIMEOUT, Call, Mode, Refused, State
@@ -106,7 +107,7 @@ class Replay:
             tx._close()
             answered = not interrupted and self._roll_back(connection)
             keep = answered and self._store.fault(error) is not Fault.UNAVAILABLE
-            failure = _explain(error, tx, settings, ended, committing, answered and not keep)
+            failure = _explain(error, tx, settings, ended, committing)
         finally:
             current.reset(entered)
             try:
@@ -116,6 +117,8 @@ class Replay:
             if self._store.remote and not answered and not (committing and needs_receipt):
                 end_orphan(self._store, token)
 
+        if answered and not keep and not isinstance(failure, Final):
+            self._pool.close()  # Or each idle connection would cost an attempt of its own.
         in_doubt = committing and needs_receipt and not answered
         if in_doubt and self.receipts.recover(
             token, settings, monotonic() - progress.started
@@ -186,7 +189,6 @@ def _explain(
     settings: Settings,
     ended: bool,
     committing: bool,
-    refused_write: bool,
 ) -> Exception:
     """The error that the policy, and then the caller, should see."""
     explained: Exception
@@ -194,9 +196,14 @@ def _explain(
         explained = TransactionEnded()
     elif tx._connection.expired and not isinstance(error, TransactionTimeout | TransactionEnded):
         explained = unanswered(settings.commit_timeout) if committing else tx._timeout()
-    elif refused_write and settings.mode.read_only:
+    elif settings.mode.read_only and _is_refused_write(error):
         return Final(error)  # The function's own mistake, though a demoted server says the same.
     else:
         return error
     explained.__cause__ = error
     return explained
+
+
+def _is_refused_write(error: Exception) -> bool:
+    codes = (getattr(link, name, None) for link in causes(error) for name in ("sqlstate", "pgcode"))
+    return "25006" in codes
