@@ -1,0 +1,21 @@
+# Generated from ../_async/test_read_only.py by scripts/generate_sync.py.
+"""A read-only transaction cannot write."""
+
+import pytest
+
+from tests.support import count, query
+
+
+def test_a_write_fails_at_once_and_later_writes_work(db, url):
+    query(url, "create table orders (id integer)")
+    attempts = []
+
+    def write(tx):
+        attempts.append(tx)
+        tx.execute("insert into orders values (1)")
+
+    with pytest.raises(Exception, match=r"read-?only"):
+        db.run(write, read_only=True)
+    assert len(attempts) == 1
+    db.run(write)
+    assert count(url, "orders") == 1

@@ -1,0 +1,89 @@
+"""Several processes share one database."""
+
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support import count, query
+
+PRELUDE = """
+import asyncio, os, sys, onceward
+db = onceward.Database(sys.argv[1], isolation="serializable")
+async_db = onceward.AsyncDatabase(sys.argv[1], isolation="serializable")
+
+def increment(tx):
+    [(n,)] = tx.execute("select n from counter")
+    tx.execute(f"update counter set n = {n + 1}")
+    tx.enqueue("events", n)
+
+async def async_increment(tx):
+    [(n,)] = await (await tx.execute("select n from counter")).fetchall()
+    await tx.execute(f"update counter set n = {n + 1}")
+    tx.enqueue("events", n)
+
+print(flush=True)
+sys.stdin.read()
+"""
+
+# The children leave through the interpreter's own exit, which collects what they inherited.
+FORKS = """
+def work(times):
+    for _ in range(times):
+        {call}
+
+work(1)
+children = []
+for _ in range(3):
+    if not (pid := os.fork()):
+        work(20)
+        db.close()
+        sys.exit()
+    children.append(pid)
+    work(5)
+assert [os.waitpid(pid, 0)[1] for pid in children] == [0, 0, 0]
+work(4)
+"""
+
+
+def together(url, processes, script):
+    """Start the processes, let them go at the same moment, and return what each printed."""
+    command = [sys.executable, "-c", PRELUDE + script, url]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with ExitStack() as stack:
+        started = [
+            stack.enter_context(subprocess.Popen(command, **pipes)) for _ in range(processes)
+        ]
+        for process in started:
+            stack.callback(process.kill)
+            process.stdout.readline()
+        for process in started:
+            process.stdin.close()
+        printed = [process.stdout.read().strip() for process in started]
+        assert [process.wait() for process in started] == [0] * processes
+    return printed
+
+
+def test_four_processes_of_250_increments_count_to_1000(db, url):
+    query(url, "create table counter as select 0 as n")
+    together(url, 4, "for _ in range(250): db.run(increment)")
+    assert query(url, "select n from counter") == [(1000,)]
+    assert count(url, "onceward_messages") == 1000
+
+
+@pytest.mark.parametrize(
+    "call",
+    ["db.run(increment)", "asyncio.run(async_db.run(async_increment))"],
+    ids=["sync", "async"],
+)
+def test_children_forked_after_first_use_and_their_parent_keep_working(db, url, call):
+    query(url, "create table counter as select 0 as n")
+    together(url, 1, FORKS.format(call=call))
+    assert query(url, "select n from counter") == [(80,)]
+    assert count(url, "onceward_messages") == 80
+
+
+def test_of_eight_processes_that_migrate_at_once_one_does_the_work(url):
+    assert sorted(together(url, 8, "print(db.migrate())")) == ["False"] * 7 + ["True"]
+    assert count(url, "onceward_schema") == 1
