@@ -7,6 +7,7 @@ import typer
 from onceward.errors import ConfigurationError
 
 if TYPE_CHECKING:
+    from onceward.stores.base import Store
     from onceward.transactions import Database
 
 DB_VARIABLE = "ONCEWARD_DB"
@@ -30,16 +31,19 @@ def required(url: str | None) -> str:
     return url
 
 
-def open_briefly(url: str | None) -> "Database":
+def open_briefly(url: "str | Store | None") -> "Database":
     """A database for a command that someone is waiting on: it soon gives up connecting."""
     import logging
 
     from onceward import Database, detect, retry
+    from onceward.stores.base import Store
 
     # Only the last error is reported, not a warning for each attempt before it.
     logging.getLogger().addHandler(logging.NullHandler())
     policy = retry(on=detect.postgresql | detect.sqlite, attempts=2, deadline=2)
-    return Database(impatient(required(url)), connect_retry=policy)
+    # Django's management commands pass a store.
+    location = url if isinstance(url, Store) else impatient(required(url))
+    return Database(location, connect_retry=policy)
 
 
 def impatient(url: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from threading import Event
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -85,6 +85,10 @@ class Store(ABC):
     def native(self) -> Store:
         """The same database with connections of our own, which any thread may use."""
         return self
+
+    def around_handler(self, handler: Callable[..., Any]) -> Callable[..., Any]:
+        """The handler, with whatever care an ORM's connections need between messages."""
+        return handler
 
     def prepare(self) -> None:  # noqa: B027
         """Do what a migration needs done outside its transaction."""

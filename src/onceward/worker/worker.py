@@ -45,7 +45,8 @@ class Worker:
                 )
             if self._shift:
                 raise ConfigurationError("The worker is running. Add handlers before it starts.")
-            self._handlers[queue] = Handler(queue, function, **options)
+            handler = self._handlers[queue] = Handler(queue, function, **options)
+            handler.function = self._db._store.around_handler(function)
             return function
 
         if not isinstance(queue, str):

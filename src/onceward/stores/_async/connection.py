@@ -71,6 +71,10 @@ class AsyncConnection(ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
+    async def discard(self) -> None:
+        """Close it as unfit for further use, which a lender needs to know."""
+        await self.close()
+
     def before_fork(self) -> bool:
         """Called on an idle connection. False means that it closed itself."""
         return True

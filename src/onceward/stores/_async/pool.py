@@ -44,10 +44,12 @@ class AsyncPool:
             return
         self._busy.remove(connection)
         try:
-            if keep and not connection.expired and not self.store.lent:
-                self._idle.append(connection)
-            else:
+            if not keep or connection.expired:
+                await connection.discard()
+            elif self.store.lent:
                 await connection.close()
+            else:
+                self._idle.append(connection)
         finally:
             self._slots.release()
 

@@ -72,6 +72,10 @@ class Connection(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def discard(self) -> None:
+        """Close it as unfit for further use, which a lender needs to know."""
+        self.close()
+
     def before_fork(self) -> bool:
         """Called on an idle connection. False means that it closed itself."""
         return True

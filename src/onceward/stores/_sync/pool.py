@@ -45,10 +45,12 @@ class Pool:
             return
         self._busy.remove(connection)
         try:
-            if keep and not connection.expired and not self.store.lent:
-                self._idle.append(connection)
-            else:
+            if not keep or connection.expired:
+                connection.discard()
+            elif self.store.lent:
                 connection.close()
+            else:
+                self._idle.append(connection)
         finally:
             self._slots.release()
 

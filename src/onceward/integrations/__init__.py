@@ -1,0 +1,1 @@
+"""Onceward inside other frameworks. Each needs its own extra."""

@@ -1,0 +1,6 @@
+from django.apps import AppConfig
+
+
+class OncewardConfig(AppConfig):  # type: ignore[misc]
+    name = "onceward.integrations.django"
+    label = "onceward"

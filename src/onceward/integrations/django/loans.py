@@ -1,0 +1,190 @@
+"""Django's connection, on loan to the replay loop for one attempt or one run of statements."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from django.db import Error, transaction
+
+from onceward.errors import TransactionEnded, TransactionError
+from onceward.stores._sync.connection import Connection
+from onceward.stores.base import Call, Mode, Refused, Rows, State
+from onceward.stores.guests import _driver_guest
+from onceward.stores.lending import sqlstate
+from onceward.stores.translate import Step, translate
+
+
+class Loan(Connection):
+    def __init__(self, wrapper: Any) -> None:
+        self.wrapper = wrapper
+        self._attach()
+
+    def _attach(self) -> None:
+        self.wrapper.close_if_health_check_failed()
+        self.wrapper.ensure_connection()
+        self.raw = self.wrapper.connection
+        self._guest = _driver_guest(self.raw)
+
+    def execute(self, sql: Any, params: Any) -> Any:
+        cursor = self.wrapper.cursor()
+        cursor.execute(sql, params)
+        return cursor
+
+    def executemany(self, sql: Any, rows: Iterable[Any]) -> Any:
+        cursor = self.wrapper.cursor()
+        cursor.executemany(sql, rows)
+        return cursor
+
+    def flush(self) -> None:
+        if self.wrapper.needs_rollback or self._has_failed():
+            raise TransactionError(
+                "The function swallowed a database error or called set_rollback(True), so its "
+                "work was undone. Raise to roll back, and catch a database error only outside "
+                "a nested transaction.atomic()."
+            )
+
+    @abstractmethod
+    def _has_failed(self) -> bool: ...
+
+    def _call(self, call: Call) -> Rows:
+        guest = self._guest
+        try:
+            with self.wrapper.wrap_database_errors:
+                steps = translate(guest.dialect, guest.paramstyle, call)
+                return [guest.execute(step) for step in steps][-1]
+        except Error as error:
+            if sqlstate(error) == "OW001":
+                raise Refused from None
+            raise
+
+    def _sql(self, sql: str) -> None:
+        with self.wrapper.wrap_database_errors:
+            self._guest.execute(Step(sql, ()))
+
+
+class OutermostLoan(Loan):
+    """Begins and ends the transaction itself, and tells Django that it is in an atomic block.
+
+    Leaving Django's own block would run hooks, and reconnect after a failed COMMIT, before we
+    could learn what became of it.
+    """
+
+    def __init__(self, wrapper: Any) -> None:
+        self._block = ExitStack()
+        super().__init__(wrapper)
+
+    @abstractmethod
+    def _begin(self, mode: Mode, token: str) -> None: ...
+
+    @abstractmethod
+    def _is_idle(self) -> bool:
+        """Whether the connection is sound, and in no transaction."""
+
+    @abstractmethod
+    def _release(self) -> None:
+        """Let go of whatever `abort` needs."""
+
+    def run(self, *calls: Call) -> list[Rows]:
+        if not self._is_idle():
+            return [self._call(call) for call in calls]
+        self._sql("BEGIN")
+        try:
+            results = [self._call(call) for call in calls]
+        except Refused:
+            self._sql("ROLLBACK")
+            raise
+        self._sql("COMMIT")
+        return results
+
+    def begin(self, mode: Mode, token: str) -> None:
+        self._begin(mode, token)
+        wrapper = self.wrapper
+        self._block.callback(self._leave_block)
+        wrapper.autocommit, wrapper.in_atomic_block, wrapper.commit_on_exit = False, True, True
+        wrapper.needs_rollback, wrapper.rollback_exc = False, None
+        wrapper.atomic_blocks = [transaction.atomic(wrapper.alias)]
+        self._block.enter_context(wrapper.execute_wrapper(self._guard))
+
+    def _leave_block(self) -> None:
+        wrapper = self.wrapper
+        wrapper.autocommit, wrapper.in_atomic_block, wrapper.needs_rollback = True, False, False
+        wrapper.atomic_blocks, wrapper.savepoint_ids, wrapper.run_on_commit = [], [], []
+        if wrapper.closed_in_transaction:
+            wrapper.connection = None
+
+    def _guard(self, execute: Callable[..., Any], *statement: Any) -> Any:
+        if self.state() is State.ENDED:  # The statement would commit on its own.
+            raise TransactionEnded
+        return execute(*statement)
+
+    def flush(self) -> None:
+        super().flush()
+        hooks: Any = self.savepoints
+        hooks.hooks += [hook for _, hook, _ in self.wrapper.run_on_commit]
+
+    def commit(self, calls: Sequence[Call], wake: Collection[str] = ()) -> None:
+        for call in calls:
+            self._call(call)
+        self._sql("COMMIT")
+        with suppress(Error):
+            for queue in wake:
+                self._call(("wake", queue))
+
+    def rollback(self) -> None:
+        if not self._is_idle():
+            self._sql("ROLLBACK")
+
+    def close(self) -> None:
+        if self.expired or not self._is_idle():
+            self.discard()
+        else:
+            self._block.close()
+            self._release()
+
+    def discard(self) -> None:
+        self._block.close()
+        self._release()
+        with suppress(Error):
+            self.wrapper.close()
+
+
+class SavepointLoan(Loan):
+    """Inside Django's TestCase, whose own transaction must outlive ours."""
+
+    _block: Any = None
+
+    def run(self, *calls: Call) -> list[Rows]:
+        with transaction.atomic(self.wrapper.alias):
+            return [self._call(call) for call in calls]
+
+    def begin(self, mode: Mode, token: str) -> None:
+        block = transaction.atomic(self.wrapper.alias)
+        block.__enter__()
+        self._block = block
+
+    def state(self) -> State:
+        return State.OPEN
+
+    def _has_failed(self) -> bool:
+        return False  # Releasing the savepoint will say so.
+
+    def commit(self, calls: Sequence[Call], wake: Collection[str] = ()) -> None:
+        for call in calls:
+            self._call(call)
+        self._leave()
+
+    def rollback(self) -> None:
+        if self._block:
+            self.wrapper.set_rollback(True)
+            self._leave()
+
+    def _leave(self) -> None:
+        block, self._block = self._block, None
+        block.__exit__(None, None, None)
+
+    def abort(self) -> None:
+        self.expired = False  # Breaking the connection would take the test's data with it.
+
+    def close(self) -> None:
+        self.rollback()

@@ -1,0 +1,96 @@
+"""What a Django project calls."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, wraps
+from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+
+from django.db import DEFAULT_DB_ALIAS, connections
+
+from onceward.errors import ConfigurationError
+from onceward.integrations.django.store import DjangoStore
+from onceward.message.outgoing import Key
+from onceward.retrying import Duration
+from onceward.retrying.functions import is_async, is_generator
+from onceward.transactions import Database, Transaction
+from onceward.transactions._sync.database import Transactional
+from onceward.transactions.joining import join
+from onceward.transactions.options import Options
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# Django gives each thread a connection, so there is nothing for callers to queue for.
+_THREADS = 4096
+
+
+class _Decorator(Protocol):
+    def __call__(self, fn: Callable[P, T], /) -> Transactional[P, T]: ...
+
+
+def database(using: str | None = None) -> Database:
+    """One of DATABASES, for `Worker`, `Admin` and `resolve`."""
+    return _database(using or DEFAULT_DB_ALIAS)
+
+
+@cache
+def _database(alias: str) -> Database:
+    return Database(DjangoStore(alias), pool_size=_THREADS)
+
+
+@overload
+def atomic(fn: Callable[P, T], /) -> Transactional[P, T]: ...
+@overload
+def atomic(*, using: str | None = None, **options: Unpack[Options]) -> _Decorator: ...
+def atomic(fn: Any = None, /, *, using: str | None = None, **options: Unpack[Options]) -> Any:
+    """Like Django's decorator, but the function is replayed on a fault and commits once."""
+    transaction = database(using).transaction(**options)
+
+    def decorate(fn: Any) -> Any:
+        if not callable(fn) or is_async(fn) or is_generator(fn):
+            raise ConfigurationError(
+                "atomic decorates a plain function. Name a database with using=, and from "
+                "async code call the decorated function through sync_to_async."
+            )
+        return transaction(_taking_tx(fn))
+
+    return decorate if fn is None else decorate(fn)
+
+
+def _taking_tx(fn: Callable[..., Any]) -> Any:
+    @wraps(fn)
+    def call(tx: Transaction, /, *args: Any, **kwargs: Any) -> Any:
+        return fn(*args, **kwargs)
+
+    signature = inspect.signature(fn)
+    tx = inspect.Parameter("_onceward_tx", inspect.Parameter.POSITIONAL_ONLY)
+    vars(call)["__signature__"] = signature.replace(parameters=[tx, *signature.parameters.values()])
+    return call
+
+
+def enqueue(
+    queue: str,
+    payload: object,
+    *,
+    key: Key | None = None,
+    headers: Mapping[str, str] | None = None,
+    delay: Duration | None = None,
+    using: str | None = None,
+) -> str:
+    """Store a message with the current atomic block, ours or Django's, and return its id."""
+    connection: object = connections[using or DEFAULT_DB_ALIAS]
+    return join(connection).enqueue(queue, payload, key=key, headers=headers, delay=delay)
+
+
+def enqueue_many(
+    queue: str,
+    payloads: Iterable[Any],
+    *,
+    key: Key | Callable[[Any], Key | None] | None = None,
+    headers: Mapping[str, str] | None = None,
+    delay: Duration | None = None,
+    using: str | None = None,
+) -> list[str]:
+    """`enqueue` each payload. `key` may be a function of the payload."""
+    connection: object = connections[using or DEFAULT_DB_ALIAS]
+    return join(connection).enqueue_many(queue, payloads, key=key, headers=headers, delay=delay)
