@@ -22,6 +22,10 @@ def dialect_name(url: object) -> str:
 def open_store(url: object) -> Store:
     if isinstance(url, Store):
         return url
+    if any(kind.__module__.startswith("sqlalchemy.") for kind in type(url).__mro__):
+        from onceward.stores.engine.store import EngineStore
+
+        return EngineStore(url)
     name = dialect_name(url)
     try:
         module = import_module(f"onceward.stores.{name}")

@@ -1,0 +1,1 @@
+"""A SQLAlchemy engine as the database. Each attempt borrows one of its connections."""

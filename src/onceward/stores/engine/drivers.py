@@ -1,0 +1,184 @@
+"""What differs between the drivers under an engine. Each object serves one loan."""
+
+import sqlite3
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import Connection
+from sqlalchemy.exc import DBAPIError, OperationalError
+
+from onceward.errors import TransactionEnded
+from onceward.stores.base import Mode, State
+from onceward.stores.lending import (
+    SocketBreaker,
+    SqliteBreaker,
+    libpq_state,
+    session_tag,
+    transaction_settings,
+)
+from onceward.stores.watchdog import watch
+
+
+class Driver(ABC):
+    breaker: SocketBreaker | SqliteBreaker
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self.dbapi: Any = connection.connection.dbapi_connection
+        self.raw: Any = connection.connection.driver_connection
+
+    @abstractmethod
+    def begin(self, mode: Mode, token: str | None) -> None:
+        """Without a token, the transaction holds only our own statements."""
+
+    @abstractmethod
+    def state(self) -> State: ...
+
+    def commit(self) -> None:
+        self._connection.commit()
+
+    @abstractmethod
+    def restore(self) -> None:
+        """Undo what `begin` changed. The transaction is over."""
+
+    def statement_started(self) -> None:  # noqa: B027
+        pass
+
+    def statement_succeeded(self) -> None:  # noqa: B027
+        pass
+
+    def _execute(self, sql: str) -> None:
+        self._connection.exec_driver_sql(sql)
+
+
+class Psycopg(Driver):
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        self._tag = ""
+        self._autocommit = self.dbapi.autocommit
+        self.breaker = SocketBreaker(self._fileno())
+
+    def begin(self, mode: Mode, token: str | None) -> None:
+        self.dbapi.rollback()  # A connect event may have left a transaction open.
+        if self._autocommit:
+            self.dbapi.autocommit = False
+        self._tag = session_tag(token or "upkeep")
+        self._script(transaction_settings(mode, self._tag))
+
+    def state(self) -> State:
+        return libpq_state(self.raw, self._tag)
+
+    def restore(self) -> None:
+        if self._autocommit:
+            self.dbapi.autocommit = True
+
+    def _fileno(self) -> Any:
+        return self.raw.fileno()
+
+    def _script(self, statements: list[str]) -> None:
+        self._execute("; ".join(statements))
+
+
+class Asyncpg(Psycopg):
+    def state(self) -> State:
+        if self.raw.is_closed():
+            return State.OPEN
+        if not self.raw.is_in_transaction():
+            return State.ENDED
+        # An error that aborts the transaction takes its settings with it.
+        return State.OPEN if self.raw.get_settings().application_name == self._tag else State.FAILED
+
+    def _fileno(self) -> Any:
+        return self.raw._transport.get_extra_info("socket").fileno()
+
+    def _script(self, statements: list[str]) -> None:
+        # SQLAlchemy sends BEGIN with its first statement, and prepares each, which a script
+        # cannot be. This one takes no snapshot, so the isolation level can still be set.
+        self._execute("SET LOCAL application_name = 'onceward'")
+        self.dbapi.run_async(lambda raw: raw.execute("; ".join(statements)))
+
+
+class Sqlite(Driver):
+    # For the watchdog, which times each statement.
+    expired = False
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        self._sqlite: sqlite3.Connection = getattr(self.raw, "_conn", self.raw)  # In aiosqlite.
+        self.breaker = SqliteBreaker(self._sqlite)
+        self._mode = Mode()
+        self._last_failed = False
+        self._was_in_transaction = self._sqlite.in_transaction
+        self._was_read_only = False
+
+    def begin(self, mode: Mode, token: str | None) -> None:
+        if self._sqlite.in_transaction:  # The driver or a begin event chose a deferred one.
+            self._execute("rollback")
+        if mode.read_only and token:
+            self._was_read_only = bool(
+                self._connection.exec_driver_sql("pragma query_only").scalar()
+            )
+            self._mode = mode
+            self._execute("pragma query_only = on")
+        # A deferred transaction that reads and then writes fails without waiting for the lock.
+        self._execute("begin" if mode.read_only else "begin immediate")
+        self._execute("savepoint onceward")
+        if token:
+            self._mode = mode
+
+    def state(self) -> State:
+        with suppress(sqlite3.ProgrammingError):  # The function closed the connection.
+            if self._sqlite.in_transaction:
+                return State.OPEN
+        # SQLite itself may roll back when a statement fails.
+        return State.FAILED if self._last_failed else State.ENDED
+
+    def commit(self) -> None:
+        try:
+            self._execute("release onceward")
+        except OperationalError as error:
+            if getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_ERROR:
+                raise TransactionEnded from None  # No such savepoint: another transaction.
+            raise
+        # Not only `commit()`, which can succeed with nothing committed.
+        self._execute("commit")
+        with suppress(DBAPIError):
+            if self._was_in_transaction:
+                self._execute("begin")
+            self._connection.commit()
+
+    def restore(self) -> None:
+        watch(self, None)
+        cursor = self.dbapi.cursor()
+        if self._sqlite.in_transaction != self._was_in_transaction:
+            cursor.execute("begin" if self._was_in_transaction else "rollback")
+        if self._mode.read_only and not self._was_read_only:
+            cursor.execute("pragma query_only = off")
+        cursor.close()
+
+    def statement_started(self) -> None:
+        self._last_failed = True
+        if self._mode.statement_timeout:
+            watch(self, self._mode.statement_timeout)
+
+    def statement_succeeded(self) -> None:
+        self._last_failed = False
+        if self._mode.statement_timeout:
+            watch(self, None)
+
+    def abort(self) -> None:
+        with suppress(sqlite3.Error):  # Closed meanwhile.
+            self._sqlite.interrupt()
+
+
+MakeDriver = Callable[[Connection], Driver]
+
+DRIVERS: dict[str, MakeDriver] = {
+    "postgresql+psycopg": Psycopg,
+    "postgresql+psycopg2": Psycopg,
+    "postgresql+asyncpg": Asyncpg,
+    "sqlite+pysqlite": Sqlite,
+    "sqlite+aiosqlite": Sqlite,
+}

@@ -1,0 +1,241 @@
+"""One connection borrowed from an engine, for one transaction.
+
+This is plain code over SQLAlchemy's sync API. An async engine runs the same code in a greenlet.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn
+
+import sqlalchemy
+from sqlalchemy.exc import StatementError
+from sqlalchemy.orm import SessionTransaction
+
+from onceward.errors import TransactionEnded, TransactionError
+from onceward.stores._sync.connection import Connection
+from onceward.stores.base import Call, Mode, Refused, Rows, State
+from onceward.stores.engine.drivers import MakeDriver
+from onceward.stores.engine.session import AttemptSession
+from onceward.stores.lending import sqlstate
+from onceward.stores.translate import sqlite_steps, translate
+
+_ENDS_TRANSACTION = re.compile(r"\s*(commit|end|abort|rollback)\b(?!(\s+\w+)?\s+to\b)", re.I)
+# With these the server says that it does not know whether COMMIT took effect.
+_IN_DOUBT = ("08007", "40003")
+
+
+class Loan(Connection):
+    def __init__(self, connection: sqlalchemy.Connection, make_driver: MakeDriver) -> None:
+        self._connection = connection
+        self._driver = make_driver(connection)
+        self._dialect = connection.dialect.name
+        self.raw = self._driver.raw
+        self._session: AttemptSession | None = None
+        self._nested: list[SessionTransaction] = []
+        self._begun = self._ours = self._followed = self._aborted = False
+        # Whether it committed, or None if COMMIT has been sent and not answered.
+        self._committed: bool | None = False
+        # What became of the transaction, once the driver can no longer tell.
+        self._fate: State | None = None
+        self._refusal: TransactionError | None = None
+        # These go with this `Connection` object. The engine is not touched.
+        sqlalchemy.event.listen(connection, "before_cursor_execute", self._before_statement)
+        sqlalchemy.event.listen(connection, "after_cursor_execute", self._after_statement)
+        sqlalchemy.event.listen(connection, "commit", self._before_commit)
+        sqlalchemy.event.listen(connection, "rollback", self._before_rollback)
+
+    @property
+    def session(self) -> AttemptSession:
+        if self._session is None:
+            self._session = AttemptSession(refuse=self._refuse, bind=self._connection)
+        return self._session
+
+    def run(self, *calls: Call) -> list[Rows]:
+        with self._own_statements():
+            if self._begun:
+                return [self._run(call) for call in calls]
+            reads = self._dialect == "sqlite" and all(
+                sql.startswith("select") for call in calls for sql, _ in sqlite_steps(call[0])
+            )
+            self._connection.begin()
+            self._driver.begin(Mode("read committed", read_only=reads), None)
+            results = [self._run(call) for call in calls]
+            self._driver.commit()
+            return results
+
+    def begin(self, mode: Mode, token: str) -> None:
+        with self._own_statements():
+            self._connection.begin()
+            self._driver.begin(mode, token)
+        self._begun = True
+
+    def execute(self, sql: Any, params: Any) -> Any:
+        if not isinstance(sql, str):
+            return self.session.execute(sql, params, execution_options={"prebuffer_rows": True})
+        return self._execute_text(sql, tuple(params) if isinstance(params, list) else params)
+
+    def executemany(self, sql: Any, rows: Iterable[Any]) -> Any:
+        # Given no rows, SQLAlchemy would run the statement once.
+        if not (rows := [tuple(row) if isinstance(row, list) else row for row in rows]):
+            return None
+        return self._execute_text(sql, rows) if isinstance(sql, str) else self.execute(sql, rows)
+
+    def savepoint(self, name: str) -> None:
+        # Through the session, so that its objects roll back too.
+        self._nested.append(self.session.begin_nested())
+
+    def leave_savepoint(self, name: str, roll_back: bool) -> None:
+        if roll_back:
+            self._nested.pop().rollback()
+        else:
+            self._nested[-1].commit()
+            self._nested.pop()
+
+    def in_unseen_savepoint(self) -> bool:
+        failed_flush = self._session is not None and not self._session.is_active
+        return failed_flush or bool(getattr(self.raw, "_num_transactions", 0))
+
+    def flush(self) -> None:
+        if self._refusal:
+            raise self._refusal
+        if self._session:
+            self._session.finish()
+
+    def state(self) -> State:
+        if self._fate:
+            return self._fate
+        if self._aborted or self._connection.invalidated:
+            return State.FAILED
+        return self._driver.state()
+
+    def commit(self, calls: Sequence[Call], wake: Collection[str] = ()) -> None:
+        self.run(*calls)
+        with self._own_statements():
+            self._committed = None
+            try:
+                self._driver.commit()
+            except Exception as error:
+                self._aborted |= sqlstate(error) in _IN_DOUBT
+                raise
+            self._committed, self._fate, self._begun = True, State.ENDED, False
+        if wake and self._dialect == "postgresql":
+            # After COMMIT, because a transaction that notifies holds a server-wide lock.
+            with suppress(Exception):
+                self.run(*[("wake", queue) for queue in wake])
+
+    def rollback(self) -> None:
+        # SQLAlchemy's rollback succeeds on a lost connection, and the caller needs proof.
+        if self._aborted or self._connection.invalidated:
+            raise ConnectionError("The connection is lost.")
+        with self._own_statements():
+            self._roll_back()
+            if self._committed is None:
+                self._connection.exec_driver_sql("select 1").close()
+                self._committed = False
+
+    def abort(self) -> None:
+        self._aborted = True
+        self._driver.breaker.abort()
+
+    def close(self) -> None:
+        self._give_back(reusable=not self._aborted)
+
+    def discard(self) -> None:
+        self._give_back(reusable=False)
+
+    def _give_back(self, *, reusable: bool) -> None:
+        self._driver.breaker.close()
+        self._driver.statement_succeeded()
+        self._ours = True
+        restored = False
+        try:
+            with suppress(Exception):
+                if reusable and not self._connection.invalidated:
+                    self._end_session()
+                    self._roll_back()
+                    self._driver.restore()
+                    restored = True
+        finally:
+            if not restored and not self._connection.closed:
+                self._connection.invalidate()
+            self._end_session()
+            self._connection.close()
+            self._ours = False
+
+    def _end_session(self) -> None:
+        if session := self._session:
+            self._session = None
+            with suppress(Exception):
+                session.end(committed=self._committed)
+
+    def _roll_back(self) -> None:
+        self._connection.rollback()
+        self._driver.dbapi.rollback()  # After a failed COMMIT, SQLAlchemy sends none.
+
+    def _run(self, call: Call) -> Rows:
+        paramstyle = self._connection.dialect.paramstyle
+        try:
+            for sql, params, _ in translate(self._dialect, paramstyle, call):
+                result = self._connection.exec_driver_sql(sql, params)
+                rows = [tuple(row) for row in result] if result.returns_rows else []
+        except StatementError as error:
+            error.params = None  # They hold payloads.
+            if sqlstate(error) == "OW001":
+                raise Refused from None
+            raise
+        if call[0].startswith("require_") and not rows:
+            raise Refused
+        return rows
+
+    def _execute_text(self, sql: str, params: Any) -> Any:
+        if self._session:
+            self._session.flush()
+        self._followed = True  # `tx.execute` follows its own savepoints.
+        try:
+            return self._connection.exec_driver_sql(sql, params, {"no_parameters": params is None})
+        finally:
+            self._followed = False
+
+    @contextmanager
+    def _own_statements(self) -> Iterator[None]:
+        outer, self._ours = self._ours, True
+        try:
+            yield
+        finally:
+            self._ours = outer
+
+    def _refuse(self, what: str) -> NoReturn:
+        # Kept, so that the call fails even if the function catches it.
+        self._refusal = TransactionError(
+            f"The function may not end its transaction with {what}. Return to commit, raise to "
+            "roll back, and use session.flush() to write early."
+        )
+        raise self._refusal
+
+    def _before_statement(self, _connection: Any, _cursor: Any, sql: str, *_: Any) -> None:
+        if not self._ours:
+            if _ENDS_TRANSACTION.match(sql):
+                self._refuse("SQL of its own")
+            if self.state() is State.ENDED:
+                self._fate = State.ENDED
+                raise TransactionEnded
+            # The statement would run outside the transaction, and might commit on its own.
+            undone = self._dialect == "sqlite" and self.state() is State.FAILED
+            if undone or self._fate or self._aborted:
+                raise TransactionError("An earlier error rolled this transaction back.")
+        self._driver.statement_started()
+
+    def _after_statement(self, _connection: Any, _cursor: Any, sql: str, *_: Any) -> None:
+        self._driver.statement_succeeded()
+        if not self._ours and not self._followed:
+            self.savepoints.follow(sql)
+
+    def _before_commit(self, _connection: Any) -> None:
+        if not self._ours:
+            self._fate = self._fate or State.FAILED
+            self._refuse("connection.commit()")
+
+    def _before_rollback(self, _connection: Any) -> None:
+        if not self._ours:  # A session does this when a flush fails.
+            self._fate = State.ENDED if self.state() is State.ENDED else State.FAILED

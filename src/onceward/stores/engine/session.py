@@ -1,0 +1,68 @@
+"""The session of one attempt, which leaves ending the transaction to the replay loop."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from sqlalchemy import event, inspect
+from sqlalchemy.orm import InstanceState, Session, SessionTransaction
+
+
+class AttemptSession(Session):
+    def __init__(self, *, refuse: Callable[[str], NoReturn], **options: Any) -> None:
+        super().__init__(
+            **options,
+            join_transaction_mode="rollback_only",
+            expire_on_commit=False,
+            autobegin=False,
+        )
+        self._refuse = refuse
+        # The objects that the function added, as against those that it loaded.
+        self.added: set[InstanceState[Any]] = set()
+        self.begin()
+
+    def commit(self) -> None:
+        self._refuse("session.commit()")
+
+    def rollback(self) -> None:
+        self._refuse("session.rollback()")
+
+    def close(self) -> None:
+        self._refuse("session.close()")  # It would drop the changes not yet flushed.
+
+    def reset(self) -> None:
+        self._refuse("session.reset()")
+
+    def finish(self) -> None:
+        """Write what is pending, and load what would be unreadable once the session is gone."""
+        self.flush()
+        for instance in list(self.identity_map.values()):
+            state = inspect(instance)
+            for name in state.expired_attributes.intersection(state.mapper.column_attrs.keys()):
+                if not state.mapper.column_attrs[name].deferred:
+                    getattr(instance, name)
+
+    def end(self, *, committed: bool | None) -> None:
+        """`committed` is None while the outcome is in doubt."""
+        try:
+            if committed is None:
+                # What it loaded may yet be returned to the caller, and must keep its values.
+                for instance in list(self.identity_map.values()):
+                    if inspect(instance) not in self.added and instance in self:
+                        self.expunge(instance)
+            if not committed:
+                # An object that came from the caller must not look stored to the next attempt.
+                super().rollback()
+        finally:
+            super().close()
+
+
+@event.listens_for(AttemptSession, "after_attach", raw=True)
+def _note_added(session: AttemptSession, state: InstanceState[Any]) -> None:
+    session.added.add(state)
+
+
+@event.listens_for(AttemptSession, "after_transaction_create")
+def _make_savepoint_now(session: Session, transaction: SessionTransaction) -> None:
+    # SQLAlchemy would wait for the first statement, and miss the messages enqueued before it.
+    if transaction.nested:
+        session.connection()
