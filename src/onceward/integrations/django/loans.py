@@ -52,11 +52,13 @@ class Loan(Connection):
         try:
             with self.wrapper.wrap_database_errors:
                 steps = translate(guest.dialect, guest.paramstyle, call)
-                return [guest.execute(step) for step in steps][-1]
+                rows = [guest.execute(step) for step in steps][-1]
         except Error as error:
             if sqlstate(error) == "OW001":
                 raise Refused from None
             raise
+        # psycopg2 loads bytea as a memoryview.
+        return [tuple(bytes(v) if type(v) is memoryview else v for v in row) for row in rows]
 
     def _sql(self, sql: str) -> None:
         with self.wrapper.wrap_database_errors:
@@ -120,8 +122,8 @@ class OutermostLoan(Loan):
 
     def flush(self) -> None:
         super().flush()
-        hooks: Any = self.savepoints
-        hooks.hooks += [hook for _, hook, _ in self.wrapper.run_on_commit]
+        pending: Any = self.savepoints
+        pending.hooks += [hook for _, hook, _ in self.wrapper.run_on_commit]
 
     def commit(self, calls: Sequence[Call], wake: Collection[str] = ()) -> None:
         for call in calls:

@@ -47,7 +47,8 @@ class AsyncReplay:
         if (outer := current.get()) is not None and outer._open:
             raise TransactionError(
                 "A transaction cannot start inside another: a replay of the outer one would "
-                "apply the inner one twice. Pass `tx` down instead."
+                "apply the inner one twice. Pass `tx` down instead; in Django, make the "
+                "inner one a transaction.atomic."
             )
         progress = Progress(monotonic())
 

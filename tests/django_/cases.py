@@ -1,0 +1,253 @@
+"""What holds on every driver. test_drivers.py runs these."""
+
+import json
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from email.message import EmailMessage
+
+import pytest
+from aiosmtpd.controller import Controller
+from django import test as django_test
+from django.core.management import CommandError, call_command
+from django.db import DatabaseError, IntegrityError, connection, connections, transaction
+
+import onceward
+from onceward.integrations.django import atomic, database, enqueue, enqueue_many
+from tests.django_.project import Account, elsewhere, totals
+
+ENDLESS = "with recursive n(i) as (select 1 union all select i + 1 from n) select count(*) from n"
+
+
+def withdraw(amount=10):
+    account = Account.objects.get()
+    account.balance -= amount
+    account.save()
+    enqueue("events", amount)
+    return account.balance
+
+
+def execute(sql):
+    with connection.cursor() as cursor:
+        cursor.execute(sql)
+
+
+def test_migrating_over_existing_tables_keeps_their_messages():
+    atomic(withdraw)()
+    call_command("migrate", "onceward", "zero", verbosity=0)
+    call_command("migrate", verbosity=0)
+    assert totals() == (90, 1)
+
+
+def test_an_error_undoes_writes_messages_and_hooks():
+    hooks = []
+
+    @atomic
+    def fail():
+        withdraw()
+        transaction.on_commit(lambda: hooks.append("ran"))
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        fail()
+    with transaction.atomic():
+        pass
+    assert (totals(), hooks) == ((100, 0), [])
+
+
+def test_threads_lose_no_update():
+    def spend(_):
+        for _ in range(10):
+            atomic(isolation="serializable")(withdraw)(1)
+        connection.close()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(spend, range(4)))
+    assert totals() == (60, 40)
+
+
+def test_a_nested_block_takes_its_messages_and_hooks_with_it():
+    hooks = []
+
+    @atomic
+    def run():
+        with suppress(IntegrityError), transaction.atomic():
+            withdraw(1)
+            transaction.on_commit(lambda: hooks.append("undone"))
+            Account.objects.create(id=1, balance=0)
+        with transaction.atomic():
+            withdraw()
+            transaction.on_commit(lambda: hooks.append(totals()))
+
+    run()
+    assert hooks == [(90, 1)]
+
+
+def test_a_hook_that_fails_with_a_passing_error_causes_no_replay(caplog):
+    def fail():
+        raise onceward.TransactionTimeout("from the hook")
+
+    @atomic
+    def run():
+        transaction.on_commit(fail)
+        transaction.on_commit(atomic(withdraw))
+        return withdraw()
+
+    assert run() == 90
+    assert totals() == (80, 2)
+    assert "from the hook" in caplog.text
+
+
+def swallow():
+    with suppress(IntegrityError):
+        Account.objects.create(id=1, balance=0)
+
+
+@pytest.mark.parametrize("spoil", [swallow, lambda: transaction.set_rollback(True)])
+def test_lost_work_is_never_reported_as_success(spoil):
+    with pytest.raises(onceward.TransactionError, match="set_rollback"):
+        atomic(lambda: (withdraw(), spoil()))()
+    assert totals() == (100, 0)
+
+
+def test_nothing_runs_after_the_function_rolls_back_by_itself():
+    with pytest.raises(onceward.TransactionEnded):
+        atomic(lambda: (withdraw(), execute("rollback"), withdraw()))()
+    assert totals() == (100, 0)
+
+
+@pytest.mark.parametrize("outer", [transaction.atomic, atomic])
+def test_it_refuses_to_run_inside_another_block(outer):
+    with pytest.raises(onceward.TransactionError, match="atomic"):
+        outer(atomic(withdraw))()
+    assert totals() == (100, 0)
+
+
+def test_it_works_in_a_test_case_which_still_undoes_it():
+    case, hooks = django_test.TestCase, []
+    blocks = case._enter_atomics()
+    try:
+        with case.captureOnCommitCallbacks(execute=True):
+            atomic(lambda: transaction.on_commit(lambda: hooks.append("ran")))()
+            assert not hooks
+        assert [atomic(withdraw).once("key")() for _ in range(2)] == [90, 90]
+        with pytest.raises(onceward.TransactionError):
+            atomic(lambda: (withdraw(), swallow()))()
+        with pytest.raises(onceward.TransactionError, match="non_atomic_requests"):
+            transaction.atomic(atomic(withdraw))()
+        assert (Account.objects.get().balance, hooks) == (90, ["ran"])
+    finally:
+        case._rollback_atomics(blocks)
+    assert totals() == (100, 0)
+
+
+def test_a_once_key_applies_once():
+    keyed = atomic(withdraw).once("key")
+    assert keyed(10) == keyed(amount=10) == 90
+    with pytest.raises(onceward.KeyReused):
+        keyed(20)
+    assert totals() == (90, 1)
+
+
+def test_using_names_the_database():
+    @atomic(using="other")
+    def run():
+        assert connections["other"].in_atomic_block and not connection.in_atomic_block
+        enqueue_many("events", [1, 2], key=str, using="other")
+        assert Account.objects.using("other").update(balance=1)
+
+    run()
+    assert totals() == (1, 2)
+
+
+def test_an_iterator_streams_inside_it():
+    assert atomic(lambda: [account.balance for account in Account.objects.iterator()])() == [100]
+
+
+def test_read_only_refuses_writes_and_leaves_the_connection_writable():
+    with pytest.raises(DatabaseError, match=r"read-?only"):
+        atomic(read_only=True)(withdraw)()
+    assert atomic(withdraw)() == 90
+
+
+def test_a_statement_timeout_stops_the_statement():
+    with pytest.raises(DatabaseError, match=r"interrupted|statement timeout"):
+        atomic(statement_timeout=0.05)(execute)(ENDLESS)
+
+
+def test_an_attempt_past_its_timeout_is_undone_and_replayed():
+    attempts = []
+
+    @atomic(timeout=0.5)
+    def run():
+        attempts.append(withdraw())
+        if len(attempts) == 1:
+            elsewhere("update bank_account set balance = balance")  # Waits for our lock.
+            time.sleep(0.05)
+            withdraw()
+
+    run()
+    assert totals() == (90, 1)
+    assert len(attempts) > 1
+
+
+def test_an_interrupt_leaves_no_transaction_open():
+    def interrupted():
+        withdraw()
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        atomic(interrupted)()
+    assert atomic(withdraw)() == 90
+
+
+@pytest.mark.parametrize("wrong", ["other", lambda: (yield), Account.objects.all().aget])
+def test_only_plain_functions_are_decorated(wrong):
+    with pytest.raises(onceward.ConfigurationError, match="plain function"):
+        atomic(wrong)
+
+
+def test_a_handlers_connection_is_reused_and_closed_with_its_thread():
+    atomic(enqueue_many)("events", [1, 2, 3], key="k")
+    worker, used = onceward.Worker(database()), []
+
+    @worker.handler("events", concurrency=1)
+    def handle(message):
+        Account.objects.get()
+        used.append((threading.current_thread(), connections["default"], connection.connection))
+
+    worker.run(until_idle=True)
+    assert len(used) == 3
+    [(thread, wrapper, _)] = set(used)
+    thread.join(10)
+    assert wrapper.connection is None
+
+
+def test_status_counts_messages(capsys):
+    atomic(withdraw)()
+    call_command("onceward_status", "--json")
+    assert json.loads(capsys.readouterr().out)["queues"]["events"]["ready"] == 1
+    with pytest.raises(CommandError, match="DATABASES"):
+        call_command("onceward_status", "--database=missing")
+
+
+def test_relay_delivers_mail():
+    class Inbox(list):
+        async def handle_DATA(self, server, session, envelope):
+            self.append(envelope.rcpt_tos)
+            return "250 OK"
+
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    server = Controller(inbox := Inbox(), "127.0.0.1", port)
+    server.start()
+    try:
+        message = EmailMessage()
+        message["From"], message["To"] = "from@example.com", "to@example.com"
+        atomic(lambda: onceward.mail.send(onceward.join(connection), message))()
+        call_command("onceward_relay", "mail", f"smtp://127.0.0.1:{port}", "--until-idle")
+    finally:
+        server.stop()
+    assert inbox == [["to@example.com"]]

@@ -1,0 +1,149 @@
+"""What needs a server. test_drivers.py runs these."""
+
+from contextlib import suppress
+from itertools import count
+
+import pytest
+from asgiref.sync import sync_to_async
+from django.db import Error, connection, transaction
+
+import onceward
+from onceward.integrations.django import atomic, database, enqueue, enqueue_many
+from onceward.testing import Cut
+from tests.django_.cases import execute, withdraw
+from tests.django_.project import Account, elsewhere, totals
+
+STALLS = (Cut.STALL, Cut.STALL_AFTER)
+
+
+def lose_connection():
+    elsewhere(f"select pg_terminate_backend({connection.connection.info.backend_pid}, 5000)")
+
+
+def test_100_less_10_under_a_forced_conflict_is_90_with_one_message():
+    attempts, hooks = [], []
+
+    @atomic(isolation="repeatable read")
+    def run():
+        account = Account.objects.get()
+        account.balance -= 10
+        enqueue("events", "withdrawn")
+        transaction.on_commit(lambda: hooks.append("ran"))
+        attempts.append(account.balance)
+        if len(attempts) == 1:
+            elsewhere("update bank_account set balance = balance")
+        account.save()
+
+    run()
+    assert (totals(), attempts, hooks) == ((90, 1), [90, 90], ["ran"])
+
+
+@pytest.mark.parametrize("kind", Cut)
+def test_a_cut_at_any_step_applies_once_and_runs_the_hook_once(proxy, kind):
+    hooks = []
+
+    @atomic(**{"timeout": 0.3, "commit_timeout": 0.3} if kind in STALLS else {})
+    def run(step):
+        transaction.on_commit(lambda: hooks.append(step))
+        with transaction.atomic():
+            return withdraw()
+
+    for step in count(1):
+        connection.close()
+        if kind in STALLS:  # Connecting is timed by Django's connect_timeout, not by us.
+            atomic(enqueue_many)("events", [])
+        cut = proxy.cut(kind, step=step)
+        assert run(step) == 100 - 10 * step
+        proxy.disarm()
+        if fired := cut.fired:
+            cut.release()
+            if kind is Cut.REQUEST_LATE:
+                cut.wait_for_answer()
+        assert (totals(), hooks) == ((100 - 10 * step, step), [*range(1, step + 1)]), cut
+        if not fired:
+            break
+    assert step > 6
+
+
+def test_a_swallowed_error_in_raw_sql_is_not_success():
+    @atomic
+    def run():
+        withdraw()
+        with suppress(Error):
+            execute("select 1 / 0")
+
+    with pytest.raises(onceward.TransactionError, match="swallowed"):
+        run()
+    assert totals() == (100, 0)
+
+
+def test_a_lost_connection_is_replayed_even_if_swallowed():
+    attempts = []
+
+    @atomic
+    def run():
+        attempts.append(withdraw())
+        if len(attempts) == 1:
+            lose_connection()
+            with suppress(Error), transaction.atomic():
+                Account.objects.get()
+
+    run()
+    assert (totals(), attempts) == ((90, 1), [90, 90])
+
+
+def test_a_connection_that_died_while_idle_costs_no_attempt():
+    Account.objects.get()
+    lose_connection()
+    assert atomic(retry=onceward.retry(on=KeyError, attempts=1))(withdraw)() == 90
+
+
+def test_a_connection_to_a_demoted_primary_is_discarded():
+    execute("set default_transaction_read_only = on")
+    assert atomic(retry=onceward.retry(on=KeyError, attempts=2))(withdraw)() == 90
+
+
+def test_djangos_isolation_level_is_the_default(monkeypatch):
+    @atomic
+    def level():
+        with connection.cursor() as cursor:
+            cursor.execute("show transaction_isolation")
+            return cursor.fetchone()
+
+    connection.close()
+    monkeypatch.setitem(connection.settings_dict, "OPTIONS", {"isolation_level": 3})
+    expected = {"psycopg": "repeatable read", "psycopg2": "serializable"}
+    assert level() == (expected[connection.Database.__name__],)
+    connection.close()
+
+
+def test_a_handler_does_not_inherit_a_broken_connection():
+    atomic(enqueue_many)("events", ["break", "use"], key="k")
+    worker, balances = onceward.Worker(database()), []
+
+    @worker.handler("events", concurrency=1)
+    def handle(message):
+        with suppress(Error):
+            balances.append(Account.objects.get().balance)
+            if message.payload == "break":
+                lose_connection()
+                Account.objects.get()
+
+    worker.run(until_idle=True)
+    assert balances == [100, 100]
+
+
+def test_nor_does_an_async_handler():
+    atomic(enqueue_many)("events", ["break", "use"], key="k")
+    worker, balances = onceward.Worker(database()), []
+
+    @worker.handler("events")
+    async def handle(message):
+        with suppress(Error):
+            balances.append((await Account.objects.aget()).balance)
+            if message.payload == "break":
+                await sync_to_async(lose_connection)()
+                await Account.objects.aget()
+
+    worker.run(until_idle=True)
+    assert balances == [100, 100]
