@@ -63,7 +63,7 @@ class Psycopg(Driver):
     def begin(self, mode: Mode, token: str | None) -> None:
         self.dbapi.rollback()  # A connect event may have left a transaction open.
         if self._autocommit:
-            self.dbapi.autocommit = False
+            self._set_autocommit(False)
         self._tag = session_tag(token or "upkeep")
         self._script(transaction_settings(mode, self._tag))
 
@@ -72,7 +72,10 @@ class Psycopg(Driver):
 
     def restore(self) -> None:
         if self._autocommit:
-            self.dbapi.autocommit = True
+            self._set_autocommit(True)
+
+    def _set_autocommit(self, on: bool) -> None:
+        self.dbapi.autocommit = on
 
     def _fileno(self) -> Any:
         return self.raw.fileno()
@@ -89,6 +92,9 @@ class Asyncpg(Psycopg):
             return State.ENDED
         # An error that aborts the transaction takes its settings with it.
         return State.OPEN if self.raw.get_settings().application_name == self._tag else State.FAILED
+
+    def _set_autocommit(self, on: bool) -> None:
+        self.dbapi.isolation_level = "autocommit" if on else None
 
     def _fileno(self) -> Any:
         return self.raw._transport.get_extra_info("socket").fileno()

@@ -125,10 +125,12 @@ class Loan(Connection):
                 self.run(*[("wake", queue) for queue in wake])
 
     def rollback(self) -> None:
-        # SQLAlchemy's rollback succeeds on a lost connection, and the caller needs proof.
-        if self._aborted or self._connection.invalidated:
-            raise ConnectionError("The connection is lost.")
         with self._own_statements():
+            if not self._aborted:
+                self._end_session()
+            # SQLAlchemy's rollback succeeds on a lost connection, and the caller needs proof.
+            if self._aborted or self._connection.invalidated:
+                raise ConnectionError("The connection is lost.")
             self._roll_back()
             if self._committed is None:
                 self._connection.exec_driver_sql("select 1").close()
