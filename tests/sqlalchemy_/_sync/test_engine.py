@@ -258,3 +258,16 @@ def test_a_commit_that_the_server_refuses_is_a_plain_error(db, url):
     assert query(url, "select count(*) from onceward_receipts") == [(0,)]
     db.run(withdraw)
     assert totals(url) == (90, 1)
+
+
+def test_an_object_stored_by_a_failed_attempt_is_stored_by_the_next(db, url):
+    newcomer, attempts = Account(id=2, balance=5), numbers()
+
+    def add(tx):
+        tx.session.add(newcomer)
+        tx.session.flush()
+        if next(attempts) == 0:
+            raise KeyError
+
+    db.run(add, retry=ONE_TRY.replace(attempts=2))
+    assert count(url, "accounts") == 2
