@@ -118,6 +118,23 @@ def test_nothing_runs_after_the_function_rolls_back_by_itself():
     assert totals() == (100, 0)
 
 
+def test_no_message_outlives_the_functions_own_rollback():
+    with pytest.raises(onceward.TransactionEnded):
+        atomic(lambda: (withdraw(), execute("rollback"), enqueue("events", 1)))()
+    assert totals() == (100, 0)
+
+
+def test_a_transaction_begun_in_place_of_ours_is_not_committed():
+    def swap():
+        withdraw()
+        for sql in ("rollback", "begin"):
+            connection.connection.cursor().execute(sql)
+
+    with pytest.raises(onceward.TransactionEnded):
+        atomic(swap)()
+    assert totals() == (100, 0)
+
+
 @pytest.mark.parametrize("outer", [transaction.atomic, atomic])
 def test_it_refuses_to_run_inside_another_block(outer):
     with pytest.raises(onceward.TransactionError, match="atomic"):

@@ -42,7 +42,7 @@ def guest_of(target: Any) -> Guest:
         return _sqlalchemy_guest(target)
     if hasattr(target, "in_atomic_block"):
         return _django_guest(target)
-    guest = _driver_guest(target)
+    guest = driver_guest(target)
     _require(_has_transaction(target))
     return guest
 
@@ -74,7 +74,7 @@ def check_joinable(target: Any) -> None:
         guest_of(target)
 
 
-def _driver_guest(raw: Any) -> Guest:
+def driver_guest(raw: Any) -> Guest:
     # Plain cursors, whatever kind of row or placeholder the application has chosen for its own.
     cursor: Callable[[], Any]
     if _is(raw, "sqlite3", "Connection"):
@@ -97,7 +97,9 @@ def _django_guest(connection: Any) -> Guest:
     _require(connection.in_atomic_block or not connection.get_autocommit())
     connection.validate_no_broken_transaction()
     connection.validate_thread_sharing()
-    guest = _driver_guest(connection.connection)
+    guest = driver_guest(connection.connection)
+    # Django does not notice when SQL, or SQLite itself, ends the transaction under a block.
+    _require(_has_transaction(connection.connection))
     return guest._replace(execute=connection.wrap_database_errors(guest.execute))
 
 

@@ -120,7 +120,7 @@ class SqliteConnection(Connection):
             if self._statement_timeout is None:
                 cursor: sqlite3.Cursor = execute(sql, params)
             else:
-                with _Interrupter(self.raw, self._statement_timeout):
+                with Interrupter(self.raw, self._statement_timeout):
                     cursor = execute(sql, params)
         except sqlite3.Error:
             self._failed |= not self.raw.in_transaction
@@ -166,7 +166,7 @@ class SqliteConnection(Connection):
 
     def _release_lock(self) -> None:
         """Other writers should not wait for a function that is stuck outside the database."""
-        with self._closing, suppress(sqlite3.Error), _Interrupter(self.raw, 0.02):
+        with self._closing, suppress(sqlite3.Error), Interrupter(self.raw, 0.02):
             # First, or the function's next statement would commit on its own.
             self.raw.execute("pragma query_only = on")
             self.raw.execute("rollback")
@@ -192,7 +192,7 @@ class SqliteConnection(Connection):
             self.raw.execute("pragma query_only = off")
 
 
-class _Interrupter:
+class Interrupter:
     """Interrupts whatever statement is running, if the block lasts longer than `seconds`."""
 
     expired = False

@@ -22,6 +22,8 @@ log = logging.getLogger("onceward.transactions")
 
 # The transaction that the running function is inside, if any.
 current: ContextVar[Any] = ContextVar("onceward_transaction", default=None)
+# The `tx.savepoint()` blocks that the running task or thread is inside.
+enclosing: ContextVar[tuple[object, ...]] = ContextVar("onceward_savepoints", default=())
 
 
 class Final(NeverRetried):

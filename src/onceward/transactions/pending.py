@@ -1,16 +1,24 @@
 """What waits for the commit, and what each savepoint would take with it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import groupby
 
 from onceward.message.outgoing import Batch
 from onceward.stores.base import Call
 
-_SAVEPOINT = re.compile(
-    r"""\s*(?P<verb>savepoint|release|rollback(?:\s+\w+)?\s+to)\s+(?:savepoint\s+)?
-    ["`\[]?(?P<name>\w+)""",
-    re.IGNORECASE | re.VERBOSE,
+_TOKEN = re.compile(
+    r"""--[^\n]* | /\*.*?\*/
+    | ( \$(\w*)\$.*?\$\2\$ | e'(?:\\.|[^'\\]|'')*' | '(?:[^']|'')*' | "(?:[^"]|"")*"
+      | `[^`]*` | \[[^\]'"]*\] | [\w$]+ | ; )""",
+    re.DOTALL | re.VERBOSE,
 )
+
+
+def _statements(sql: str) -> Iterator[list[str]]:
+    """The words of each statement. Comments are dropped, and quoted text is one word."""
+    words = (word for word, _ in _TOKEN.findall(sql) if word)
+    return (list(group) for is_end, group in groupby(words, ";".__eq__) if not is_end)
 
 
 class Pending:
@@ -21,13 +29,16 @@ class Pending:
         self._marks: list[tuple[str, int, int, int]] = []
 
     def follow(self, sql: str) -> None:
-        """Keep step with a statement that has run, if it is about a savepoint."""
-        if found := _SAVEPOINT.match(sql):
-            name, verb = found["name"].lower(), found["verb"].lower()
+        """Keep step with the statements that have run, if any is about a savepoint."""
+        sql = sql.lower()
+        if "savepoint" not in sql and "release" not in sql and "rollback" not in sql:
+            return
+        for words in _statements(sql):
+            verb, name = words[0], words[-1].strip("\"'`[]")
             if verb == "savepoint":
                 self.mark(name)
-            else:
-                self.leave(name, rolled_back=verb != "release")
+            elif verb == "release" or (verb == "rollback" and "to" in words):
+                self.leave(name, rolled_back=verb == "rollback")
 
     def mark(self, name: str) -> None:
         self._marks.append((name, len(self.messages), len(self.calls), len(self.hooks)))

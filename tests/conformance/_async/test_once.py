@@ -66,3 +66,15 @@ async def test_keys_are_pruned_once_their_retention_is_over(async_db, url):
     async with AsyncDatabase(url) as later:
         await later.run(charge, 1, once="new")
     assert sorted(query(url, "select key from onceward_once")) == [("kept",), ("new",)]
+
+
+async def test_a_fingerprint_does_not_let_one_function_answer_for_another(async_db):
+    async def charge(tx):
+        return "charged"
+
+    async def refund(tx):
+        return "refunded"
+
+    await async_db.run(charge, once="key", fingerprint=7)
+    with pytest.raises(onceward.KeyReused):
+        await async_db.run(refund, once="key", fingerprint=7)

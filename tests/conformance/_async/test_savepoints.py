@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 import pytest
+from psycopg.sql import SQL, Identifier
 
 import onceward
 from onceward import backoff
@@ -130,3 +131,26 @@ async def test_ending_it_through_the_driver_is_reported(async_db, url, order, ho
         await async_db.run(work, retry=onceward.retry(on=Exception))
     assert (calls, hooks, deliver(url)) == ([1], [], [])
     assert count(url, "orders") == (end == "commit")
+
+
+@pytest.mark.parametrize("spelling", ["comments", "quotes", "script", "composed", "bytes"])
+async def test_a_rollback_is_followed_however_it_is_spelt(async_db, url, order, hooks, spelling):
+    if url.startswith("sqlite") and spelling not in ("comments", "quotes"):
+        pytest.skip("sqlite3 takes one statement, as text")
+    first, second, undo = {
+        "comments": ("-- why\nsavepoint a", "select '; savepoint a'", "/* ; */ rollback to a;"),
+        "quotes": ('savepoint "a-1"', 'savepoint "a-2"', 'rollback to "a-1"'),
+        "script": ("select 1; savepoint a", "select $$; savepoint a;$$", "select 1; rollback to a"),
+        "composed": (SQL("savepoint a"), "select 1", SQL("rollback to {}").format(Identifier("a"))),
+        "bytes": (b"savepoint a", "select 1", b"rollback to a"),
+    }[spelling]
+
+    async def work(tx):
+        await order(tx, 1)
+        await tx.execute(first)
+        await order(tx, 2)
+        await tx.execute(second)
+        await tx.execute(undo)
+
+    await async_db.run(work)
+    assert outcome(url, hooks) == [1]

@@ -67,3 +67,15 @@ def test_keys_are_pruned_once_their_retention_is_over(db, url):
     with Database(url) as later:
         later.run(charge, 1, once="new")
     assert sorted(query(url, "select key from onceward_once")) == [("kept",), ("new",)]
+
+
+def test_a_fingerprint_does_not_let_one_function_answer_for_another(db):
+    def charge(tx):
+        return "charged"
+
+    def refund(tx):
+        return "refunded"
+
+    db.run(charge, once="key", fingerprint=7)
+    with pytest.raises(onceward.KeyReused):
+        db.run(refund, once="key", fingerprint=7)

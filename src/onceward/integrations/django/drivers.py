@@ -1,15 +1,16 @@
 """What differs between a loan on PostgreSQL and one on SQLite."""
 
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext, suppress
 from typing import Any
 
 from django.db import Error, OperationalError
 from msgspec.structs import replace
 
+from onceward.errors import TransactionEnded
 from onceward.integrations.django.loans import OutermostLoan
-from onceward.stores.base import Mode, State
+from onceward.stores.base import Call, Mode, State
 from onceward.stores.lending import (
     SocketBreaker,
     SqliteBreaker,
@@ -18,7 +19,7 @@ from onceward.stores.lending import (
     sqlstate,
     transaction_settings,
 )
-from onceward.stores.sqlite import _Interrupter
+from onceward.stores.sqlite import Interrupter
 
 
 class PostgresLoan(OutermostLoan):
@@ -94,13 +95,23 @@ class SqliteLoan(OutermostLoan):
             self._sql("PRAGMA query_only = on")
         # A deferred transaction that reads and then writes fails without waiting for the lock.
         self._sql("BEGIN" if mode.read_only else "BEGIN IMMEDIATE")
+        self._sql("SAVEPOINT onceward")
+
+    def commit(self, calls: Sequence[Call], wake: Collection[str] = ()) -> None:
+        try:
+            self._sql("RELEASE onceward")
+        except OperationalError as error:
+            if getattr(error.__cause__, "sqlite_errorcode", None) == sqlite3.SQLITE_ERROR:
+                raise TransactionEnded from None  # No such savepoint: another transaction.
+            raise
+        super().commit(calls, wake)
 
     def _guard(self, execute: Callable[..., Any], *statement: Any) -> Any:
         if self._failed or self.expired:
             raise OperationalError("an earlier error or a time-out rolled the transaction back")
         limit = self._mode.statement_timeout
         try:
-            with _Interrupter(self.raw, limit) if limit else nullcontext():
+            with Interrupter(self.raw, limit) if limit else nullcontext():
                 return super()._guard(execute, *statement)
         except Error:
             self._failed = self._is_idle()

@@ -10,7 +10,7 @@ from django.db import Error, transaction
 from onceward.errors import TransactionEnded, TransactionError
 from onceward.stores._sync.connection import Connection
 from onceward.stores.base import Call, Mode, Refused, Rows, State
-from onceward.stores.guests import _driver_guest
+from onceward.stores.guests import driver_guest
 from onceward.stores.lending import sqlstate
 from onceward.stores.translate import Step, translate
 
@@ -24,7 +24,7 @@ class Loan(Connection):
         self.wrapper.close_if_health_check_failed()
         self.wrapper.ensure_connection()
         self.raw = self.wrapper.connection
-        self._guest = _driver_guest(self.raw)
+        self._guest = driver_guest(self.raw)
 
     def execute(self, sql: Any, params: Any) -> Any:
         cursor = self.wrapper.cursor()

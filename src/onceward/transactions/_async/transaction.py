@@ -17,7 +17,7 @@ from onceward.retrying import Duration, Policy
 from onceward.stores._async.connection import AsyncConnection
 from onceward.stores.base import Call, Mode, Rows, State, Store
 from onceward.stores.concurrency import AsyncLock, AsyncResult, async_settle
-from onceward.transactions.context import log
+from onceward.transactions.context import enclosing, log
 from onceward.transactions.hold import Hold
 from onceward.transactions.options import step_policy
 from onceward.transactions.pending import Pending
@@ -41,7 +41,8 @@ class AsyncTransaction:
         self._doom: Exception | None = None
         self._turn = AsyncLock()
         self._statements = 0
-        self._depth = 0
+        # Each open savepoint, and whether a task or thread outside its block has used `tx`.
+        self._shared: dict[object, bool] = {}
 
     @property
     def connection(self) -> Any:
@@ -57,15 +58,14 @@ class AsyncTransaction:
 
     async def execute(self, sql: Any, params: Any = None) -> Any:
         """Run the driver's own SQL, with its own placeholders, and return its cursor."""
-        if not isinstance(sql, str):
-            return await self._in_turn(self._connection.execute, sql, params)
-        if _ENDS_TRANSACTION.match(sql):
+        text = sql if isinstance(sql, str) else self._text_of(sql)
+        if _ENDS_TRANSACTION.match(text):
             raise TransactionError(
                 "The function may not commit or roll back by itself. "
                 "Return to commit, and raise to roll back."
             )
         cursor = await self._in_turn(self._connection.execute, sql, params)
-        self._pending.follow(sql)
+        self._pending.follow(text)
         return cursor
 
     async def executemany(self, sql: Any, rows: Iterable[Any]) -> Any:
@@ -105,19 +105,27 @@ class AsyncTransaction:
     @asynccontextmanager
     async def savepoint(self) -> AsyncIterator[None]:
         """If the block raises, undo its writes, messages and hooks, and keep the rest."""
-        name = f"onceward_{self._depth}"
+        name = f"onceward_{len(self._shared)}"
         await self._in_turn(self._connection.savepoint, name)
         self._pending.mark(name)
-        self._depth += 1
+        block, outer = object(), enclosing.get()
+        self._shared[block] = False
+        enclosing.set((*outer, block))
         try:
             yield
             self._check_not_failed()
             await self._in_turn(self._connection.leave_savepoint, name, False)
         except BaseException as error:
             await self._undo(name, error)
+            if self._shared[block] and not self._doom:
+                self._doom = TransactionError(
+                    "A savepoint rolled back the work of another task or thread along with its "
+                    "own, so nothing was committed. Run savepoints and steps one at a time."
+                )
             raise
         finally:
-            self._depth -= 1
+            del self._shared[block]
+            enclosing.set(outer)
             self._pending.leave(name, rolled_back=False)
 
     async def step(
@@ -139,6 +147,12 @@ class AsyncTransaction:
             )
         self._pending.messages.append(Batch(hold.queue, None, None, [], [], [], []))  # A wake-up.
         self.after_commit(hold.settle)
+
+    def _text_of(self, sql: Any) -> str:
+        """Of psycopg's other kinds of query. A SQLAlchemy statement is followed by its engine."""
+        if isinstance(sql, bytes):
+            return sql.decode(errors="replace")
+        return sql.as_string(self.connection) if hasattr(sql, "as_string") else ""
 
     async def _undo(self, name: str, error: BaseException) -> None:
         if isinstance(error, Exception) and self._store.needs_replay(error):
@@ -195,6 +209,9 @@ class AsyncTransaction:
             raise self._timeout()
         if self._doom:
             raise self._doom
+        for block in tuple(self._shared):
+            if block not in enclosing.get():
+                self._shared[block] = True
         return state
 
     def _check_not_failed(self) -> None:

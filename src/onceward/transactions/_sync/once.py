@@ -40,7 +40,8 @@ class Once:
         if settings.mode.read_only:
             raise ConfigurationError("A once key is a write. Drop read_only=True.")
         name = check_key(key, "A once key")
-        digest = _digest(_arguments(fn, args, kwargs) if fingerprint is None else fingerprint)
+        compared = _arguments(fn, args, kwargs) if fingerprint is None else fingerprint
+        digest = _digest([_name(fn), compared])
 
         def claimed(tx: Transaction, /, *args: Any, **kwargs: Any) -> bytes:
             if not tx._run(("claim_once", name, digest)):
@@ -70,11 +71,12 @@ class Once:
 def _arguments(fn: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> object:
     """The call, the same whether an argument was passed by position or by name."""
     if isinstance(fn, partial):
-        return [_name(fn.func), fn.args, fn.keywords, args, kwargs]
-    return [_name(fn), inspect.signature(fn).bind(None, *args, **kwargs).arguments]
+        return [fn.args, fn.keywords, args, kwargs]
+    return inspect.signature(fn).bind(None, *args, **kwargs).arguments
 
 
 def _name(fn: object) -> str:
+    fn = fn.func if isinstance(fn, partial) else fn
     return getattr(fn, "__name__", type(fn).__name__)
 
 
