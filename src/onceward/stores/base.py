@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from threading import Event
@@ -22,6 +23,9 @@ Rows = list[tuple[Any, ...]]
 
 # How long connecting, or one of our own short statements, may go unanswered.
 REPLY_TIMEOUT = 10.0
+
+# SQL that the function may not run: ROLLBACK TO is not among it.
+ENDS_TRANSACTION = re.compile(r"\s*(commit|end|abort|rollback)\b(?!(\s+\w+)?\s+to\b)", re.I)
 
 
 class Mode(Struct, frozen=True, cache_hash=True):

@@ -83,7 +83,7 @@ class SqliteBreaker:
 
     def abort(self) -> None:
         if self._thread is None:
-            thread = threading.Thread(target=SqliteConnection(self._raw)._release_lock, daemon=True)
+            thread = threading.Thread(target=SqliteConnection(self._raw).release_lock, daemon=True)
             thread.start()
             self._thread = thread
 

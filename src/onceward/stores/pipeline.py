@@ -4,7 +4,6 @@ psycopg's own `pipeline()` costs more than the round trips it saves on a nearby 
 generators yield what to wait for, so one copy serves threads and event loops.
 """
 
-import math
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate, count
@@ -22,6 +21,7 @@ from psycopg.waiting import Ready, Wait
 from onceward.stores.arrays import array_encoders
 from onceward.stores.base import Call, Mode, Refused, Rows
 from onceward.stores.dialect import load_dialect
+from onceward.stores.lending import transaction_settings
 
 _STATEMENTS = {name: sql.encode() for name, sql in load_dialect("postgresql").statements.items()}
 _ARRAYS = {name: array_encoders(sql.decode()) for name, sql in _STATEMENTS.items()}
@@ -165,19 +165,4 @@ class Pipeline:
 @lru_cache(256)
 def begin_script(mode: Mode) -> bytes:
     """BEGIN and its settings, with `%b` standing for the session's tag."""
-    script = "BEGIN"
-    if mode.isolation:
-        script += f" ISOLATION LEVEL {mode.isolation}"
-    if mode.read_only:
-        script += " READ ONLY"
-    script += "; SET LOCAL application_name = '%b'"
-    if mode.timeout:
-        # Frees the locks of a client that froze or vanished, and so cannot time out by itself.
-        script += f"; SET LOCAL idle_in_transaction_session_timeout = {_ms(mode.timeout + 1)}"
-    if mode.statement_timeout:
-        script += f"; SET LOCAL statement_timeout = {_ms(mode.statement_timeout)}"
-    return script.encode()
-
-
-def _ms(seconds: float) -> int:
-    return min(math.ceil(seconds * 1000), 2**31 - 1)
+    return "; ".join(["BEGIN", *transaction_settings(mode, "%b")]).encode()

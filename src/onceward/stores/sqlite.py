@@ -162,9 +162,9 @@ class SqliteConnection(Connection):
     def abort(self) -> None:
         self._aborted = True
         self._failed = self.state() is not State.ENDED
-        threading.Thread(target=self._release_lock, daemon=True).start()
+        threading.Thread(target=self.release_lock, daemon=True).start()
 
-    def _release_lock(self) -> None:
+    def release_lock(self) -> None:
         """Other writers should not wait for a function that is stuck outside the database."""
         with self._closing, suppress(sqlite3.Error), Interrupter(self.raw, 0.02):
             # First, or the function's next statement would commit on its own.

@@ -78,3 +78,8 @@ async def test_a_fingerprint_does_not_let_one_function_answer_for_another(async_
     await async_db.run(charge, once="key", fingerprint=7)
     with pytest.raises(onceward.KeyReused):
         await async_db.run(refund, once="key", fingerprint=7)
+
+
+async def test_a_fingerprint_without_a_key_is_refused(async_db):
+    with pytest.raises(onceward.ConfigurationError, match="Pass once="):
+        await async_db.run(charge, 1, fingerprint="cart-7")

@@ -79,3 +79,8 @@ def test_a_fingerprint_does_not_let_one_function_answer_for_another(db):
     db.run(charge, once="key", fingerprint=7)
     with pytest.raises(onceward.KeyReused):
         db.run(refund, once="key", fingerprint=7)
+
+
+def test_a_fingerprint_without_a_key_is_refused(db):
+    with pytest.raises(onceward.ConfigurationError, match="Pass once="):
+        db.run(charge, 1, fingerprint="cart-7")

@@ -3,7 +3,6 @@
 This is plain code over SQLAlchemy's sync API. An async engine runs the same code in a greenlet.
 """
 
-import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
@@ -14,13 +13,12 @@ from sqlalchemy.orm import SessionTransaction
 
 from onceward.errors import TransactionEnded, TransactionError
 from onceward.stores._sync.connection import Connection
-from onceward.stores.base import Call, Mode, Refused, Rows, State
+from onceward.stores.base import ENDS_TRANSACTION, Call, Mode, Refused, Rows, State
 from onceward.stores.engine.drivers import MakeDriver
 from onceward.stores.engine.session import AttemptSession
 from onceward.stores.lending import sqlstate
 from onceward.stores.translate import sqlite_steps, translate
 
-_ENDS_TRANSACTION = re.compile(r"\s*(commit|end|abort|rollback)\b(?!(\s+\w+)?\s+to\b)", re.I)
 # With these the server says that it does not know whether COMMIT took effect.
 _IN_DOUBT = ("08007", "40003")
 
@@ -217,7 +215,7 @@ class Loan(Connection):
 
     def _before_statement(self, _connection: Any, _cursor: Any, sql: str, *_: Any) -> None:
         if not self._ours:
-            if _ENDS_TRANSACTION.match(sql):
+            if ENDS_TRANSACTION.match(sql):
                 self._refuse("SQL of its own")
             if self.state() is State.ENDED:
                 self._fate = State.ENDED

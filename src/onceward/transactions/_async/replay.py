@@ -139,6 +139,8 @@ class AsyncReplay:
 
     async def _begin(self, mode: Mode, token: str) -> AsyncConnection:
         limit = min(mode.timeout or REPLY_TIMEOUT, REPLY_TIMEOUT)
+        # A lender does not say whether its connection is new, but drops the rest when one is dead.
+        lender_may_be_stale = self._store.lent
         while True:
             connection, reused = await self._pool.acquire()
             try:
@@ -149,7 +151,8 @@ class AsyncReplay:
                 if not isinstance(error, Exception):
                     raise
                 lost = connection.expired or self._store.fault(error) is Fault.UNAVAILABLE
-                if reused and lost:  # It died while idle, which is not worth an attempt.
+                if lost and (reused or lender_may_be_stale):  # Dying idle costs no attempt.
+                    lender_may_be_stale = False
                     await self._pool.close()
                 elif connection.expired:
                     raise unanswered(limit) from error

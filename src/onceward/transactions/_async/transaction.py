@@ -1,6 +1,5 @@
 """What a transaction's function is given."""
 
-import re
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
@@ -15,7 +14,7 @@ from onceward.message import outgoing
 from onceward.message.outgoing import Batch, Key
 from onceward.retrying import Duration, Policy
 from onceward.stores._async.connection import AsyncConnection
-from onceward.stores.base import Call, Mode, Rows, State, Store
+from onceward.stores.base import ENDS_TRANSACTION, Call, Mode, Rows, State, Store
 from onceward.stores.concurrency import AsyncLock, AsyncResult, async_settle
 from onceward.transactions.context import enclosing, log
 from onceward.transactions.hold import Hold
@@ -23,8 +22,6 @@ from onceward.transactions.options import step_policy
 from onceward.transactions.pending import Pending
 
 T = TypeVar("T")
-
-_ENDS_TRANSACTION = re.compile(r"\s*(commit|end|abort|rollback)\b(?!(\s+\w+)?\s+to\b)", re.I)
 
 
 class AsyncTransaction:
@@ -59,7 +56,7 @@ class AsyncTransaction:
     async def execute(self, sql: Any, params: Any = None) -> Any:
         """Run the driver's own SQL, with its own placeholders, and return its cursor."""
         text = sql if isinstance(sql, str) else self._text_of(sql)
-        if _ENDS_TRANSACTION.match(text):
+        if ENDS_TRANSACTION.match(text):
             raise TransactionError(
                 "The function may not commit or roll back by itself. "
                 "Return to commit, and raise to roll back."

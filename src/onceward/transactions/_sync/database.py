@@ -82,6 +82,8 @@ class Database:
             settings = settings.overridden({n: kwargs.pop(n) for n in OPTION_NAMES & kwargs.keys()})
         result: T
         if once is None:
+            if fingerprint is not None:
+                raise ConfigurationError("fingerprint= belongs to a key. Pass once= as well.")
             result = self._replay.run(settings, fn, args, kwargs)
         else:
             result = self._once.run(settings, once, fingerprint, fn, args, kwargs)

@@ -140,6 +140,8 @@ class Replay:
 
     def _begin(self, mode: Mode, token: str) -> Connection:
         limit = min(mode.timeout or REPLY_TIMEOUT, REPLY_TIMEOUT)
+        # A lender does not say whether its connection is new, but drops the rest when one is dead.
+        lender_may_be_stale = self._store.lent
         while True:
             connection, reused = self._pool.acquire()
             try:
@@ -150,7 +152,8 @@ class Replay:
                 if not isinstance(error, Exception):
                     raise
                 lost = connection.expired or self._store.fault(error) is Fault.UNAVAILABLE
-                if reused and lost:  # It died while idle, which is not worth an attempt.
+                if lost and (reused or lender_may_be_stale):  # Dying idle costs no attempt.
+                    lender_may_be_stale = False
                     self._pool.close()
                 elif connection.expired:
                     raise unanswered(limit) from error

@@ -1,7 +1,6 @@
 # Generated from ../_async/transaction.py by scripts/generate_sync.py.
 """What a transaction's function is given."""
 
-import re
 from collections.abc import Iterator, Callable, Iterable, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -16,7 +15,7 @@ from onceward.message import outgoing
 from onceward.message.outgoing import Batch, Key
 from onceward.retrying import Duration, Policy
 from onceward.stores._sync.connection import Connection
-from onceward.stores.base import Call, Mode, Rows, State, Store
+from onceward.stores.base import ENDS_TRANSACTION, Call, Mode, Rows, State, Store
 from onceward.stores.concurrency import Lock, Result, settle
 from onceward.transactions.context import enclosing, log
 from onceward.transactions.hold import Hold
@@ -24,8 +23,6 @@ from onceward.transactions.options import step_policy
 from onceward.transactions.pending import Pending
 
 T = TypeVar("T")
-
-_ENDS_TRANSACTION = re.compile(r"\s*(commit|end|abort|rollback)\b(?!(\s+\w+)?\s+to\b)", re.I)
 
 
 class Transaction:
@@ -60,7 +57,7 @@ class Transaction:
     def execute(self, sql: Any, params: Any = None) -> Any:
         """Run the driver's own SQL, with its own placeholders, and return its cursor."""
         text = sql if isinstance(sql, str) else self._text_of(sql)
-        if _ENDS_TRANSACTION.match(text):
+        if ENDS_TRANSACTION.match(text):
             raise TransactionError(
                 "The function may not commit or roll back by itself. "
                 "Return to commit, and raise to roll back."
