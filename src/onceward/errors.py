@@ -62,6 +62,10 @@ class TransactionTimeout(OncewardError, TimeoutError):
     """An attempt ran out of time and was rolled back."""
 
 
+class HandlerTimeout(OncewardError, TimeoutError):
+    """A handler ran past its `timeout`, which counts as a failed attempt."""
+
+
 class KeyReused(NeverRetried):
     """A `once` key came again with other arguments. Nothing ran."""
 

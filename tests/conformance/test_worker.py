@@ -98,7 +98,7 @@ def test_a_slow_key_with_a_long_backlog_holds_up_only_itself(db):
     slow, quick = next(
         ("slow", key)
         for key in map(str, range(1000))
-        if outgoing.one("q", 0, key, None).lanes == outgoing.one("q", 0, "slow", None).lanes
+        if outgoing.one("q", 0, key).lanes == outgoing.one("q", 0, "slow").lanes
     )
     db.run(lambda tx: tx.enqueue_many("events", range(40_000), key=slow))
     db.run(lambda tx: tx.enqueue("events", "quick", key=quick))

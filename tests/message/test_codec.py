@@ -78,15 +78,15 @@ def test_a_refusal_names_its_cause(payload, cause):
 @pytest.mark.parametrize("key", ["", "x" * 256, "a\0b", "a\nb", "\x7f1", "\ud800", 1.5, True, b"a"])
 def test_a_key_that_cannot_be_stored_is_refused(key):
     with pytest.raises(InvalidMessage, match="A key is"):
-        outgoing.one("events", 1, key, None)
+        outgoing.one("events", 1, key)
     with pytest.raises(InvalidMessage, match="A key is"):
-        outgoing.many("events", [1, 2], key, None)
+        outgoing.many("events", [1, 2], key)
 
 
 @pytest.mark.parametrize("queue", ["", "a b", "x" * 101, "mail\n", None])
 def test_a_bad_queue_name_is_refused(queue):
     with pytest.raises(InvalidMessage, match="queue's name"):
-        outgoing.one(queue, 1, None, None)
+        outgoing.one(queue, 1)
 
 
 def test_a_generator_may_yield_one_object_again_and_again():
@@ -95,10 +95,10 @@ def test_a_generator_may_yield_one_object_again_and_again():
         for row["n"] in range(3):
             yield row
 
-    batch = outgoing.many("events", rows(), lambda row: row["n"], None)
+    batch = outgoing.many("events", rows(), lambda row: row["n"])
     assert list(map(codec.decode, batch.payloads)) == [{"n": 0}, {"n": 1}, {"n": 2}]
     assert batch.keys == ["0", "1", "2"]
 
 
 def test_the_lane_of_a_key_never_changes():
-    assert outgoing.many("events", ["customer-7", "日本"], str, None).lanes == [8, 12]
+    assert outgoing.many("events", ["customer-7", "日本"], str).lanes == [8, 12]

@@ -4,11 +4,13 @@ Plain data is stored as JSON. Anything else is stored as `~` and JSON in which e
 JSON cannot hold is an object of one tag, such as `{"$decimal": "9.90"}`.
 """
 
+import dataclasses
 import math
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from enum import Enum
 from itertools import repeat
 from operator import eq
 from typing import Any
@@ -105,13 +107,18 @@ _SCALARS = frozenset({str, int, float, bool, type(None)})
 def _encode_tagged(value: object) -> bytes:
     try:
         return _to_json(_tag(value, 0))
+    except RecursionError:
+        raise InvalidMessage(_TOO_DEEP) from None
+    except TypeError as error:
+        raise InvalidMessage(f"The payload cannot be encoded: {error}.") from None
     except UnicodeEncodeError:
         raise InvalidMessage(
             "The payload holds text with a lone surrogate. Send it as bytes."
         ) from None
 
 
-def _tag(value: Any, depth: int) -> Any:
+def _tag(value: Any, depth: int, typed: bool = False) -> Any:
+    """`typed` is true inside a record, whose annotations can restore what loses its type here."""
     if depth > MAX_DEPTH:
         raise InvalidMessage(_TOO_DEEP)
     depth += 1
@@ -125,13 +132,17 @@ def _tag(value: Any, depth: int) -> Any:
         case float():
             return float(value) if math.isfinite(value) else {"$float": str(float(value))}
         case list():
-            return [_tag(item, depth) for item in value]
+            return [_tag(item, depth, typed) for item in value]
         case dict():
             if all(type(key) is str and not key.startswith("$") for key in value):
-                return {key: _tag(item, depth) for key, item in value.items()}
-            return {"$dict": [[_tag(k, depth), _tag(v, depth)] for k, v in value.items()]}
+                return {key: _tag(item, depth, typed) for key, item in value.items()}
+            return {
+                "$dict": [[_tag(k, depth, typed), _tag(v, depth, typed)] for k, v in value.items()]
+            }
         case tuple() | set() | frozenset() if type(value) in (tuple, set, frozenset):
-            return {f"${type(value).__name__}": [_tag(item, depth) for item in value]}
+            return {f"${type(value).__name__}": [_tag(item, depth, typed) for item in value]}
+        case Enum() if typed:
+            return _tag(value.value, depth, typed)
         case bytes() | bytearray():
             return {"$bytes": b64encode(value).decode()}
         case Decimal():
@@ -147,10 +158,26 @@ def _tag(value: Any, depth: int) -> Any:
             return {"$time": value.isoformat()}
         case timedelta():
             return {"$timedelta": [value.days, value.seconds, value.microseconds]}
+    if (fields := _fields(value)) is not None:
+        return _tag(fields, depth - 1, typed=True)
     raise InvalidMessage(
         f"A payload cannot hold a value of type {type(value).__qualname__}. "
         "Convert it to plain data: dicts, lists, text, numbers, bytes, decimals, UUIDs or dates."
     )
+
+
+def _fields(value: Any) -> Any:
+    """The contents of a dataclass, a msgspec Struct or a Pydantic model, or None."""
+    if isinstance(value, type):
+        return None
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, msgspec.Struct):
+        return msgspec.to_builtins(value, builtin_types=_KEPT_IN_STRUCTS)
+    return value.model_dump(round_trip=True) if hasattr(value, "model_dump") else None
+
+
+_KEPT_IN_STRUCTS = (bytes, bytearray, date, datetime, Decimal, time, timedelta, UUID)
 
 
 def _datetime(text: str, zone: str | None, fold: int) -> datetime:

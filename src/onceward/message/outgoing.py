@@ -4,15 +4,16 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypedDict, Unpack
 from uuid import UUID
 from zlib import crc32
 
 import msgspec
 
-from onceward.errors import InvalidMessage
+from onceward.errors import ConfigurationError, InvalidMessage, unknown_name
 from onceward.message import codec
 from onceward.retrying import Duration, seconds
+from onceward.retrying.durations import positive_seconds
 
 # Part of the storage format: stored messages were hashed with it.
 LANES = 64
@@ -31,62 +32,84 @@ class Batch(msgspec.Struct, gc=False):
     """Messages for one queue, in order, as columns."""
 
     queue: str
-    headers: str | None
-    delay: float | None
     lanes: list[int]
     ids: list[str]
     keys: list[str | None]
     payloads: list[bytes]
+    headers: str | None = None
+    delay: float | None = None
+    dedupe_keys: list[str] = msgspec.field(default_factory=list)
+    dedupe_for: float | None = None
+
+
+class Sending(TypedDict, total=False):
+    """The options of `enqueue` and `enqueue_many`, beside their keys."""
+
+    headers: Mapping[str, str] | None
+    delay: Duration | None
+    dedupe_for: Duration
 
 
 def one(
     queue: str,
     payload: object,
-    key: Key | None,
-    headers: Mapping[str, str] | None,
-    delay: Duration | None = None,
+    key: Key | None = None,
+    dedupe: Key | None = None,
+    **options: Unpack[Sending],
 ) -> Batch:
     text = None if key is None else check_key(key)
     message_id = _new_id()
-    return Batch(
-        check_queue(queue),
-        _encode_headers(headers),
-        _check_delay(delay),
-        [crc32((text or message_id).encode()) % LANES],
-        [message_id],
-        [text],
-        [codec.encode(payload)],
-    )
+    lane = crc32((text or message_id).encode()) % LANES
+    batch = Batch(check_queue(queue), [lane], [message_id], [text], [codec.encode(payload)])
+    if options or dedupe is not None:
+        _apply(batch, None if dedupe is None else [dedupe], options)
+    return batch
 
 
 def many(
     queue: str,
     payloads: Iterable[Any],
-    key: Key | Callable[[Any], Key | None] | None,
-    headers: Mapping[str, str] | None,
-    delay: Duration | None = None,
+    key: Key | Callable[[Any], Key | None] | None = None,
+    dedupe: Callable[[Any], Key] | None = None,
+    **options: Unpack[Sending],
 ) -> Batch:
     if isinstance(payloads, str | bytes | Mapping):
         raise InvalidMessage(
             f"enqueue_many takes several payloads, not one {type(payloads).__name__}. Use enqueue."
         )
-    batch = Batch(check_queue(queue), _encode_headers(headers), _check_delay(delay), [], [], [], [])
+    if dedupe is not None and not callable(dedupe):
+        raise InvalidMessage("In enqueue_many, dedupe is a function of the payload.")
     if isinstance(payloads, list | tuple):
-        batch.payloads = codec.encode_all(payloads)
+        encoded = codec.encode_all(payloads)
         keys = list(map(key, payloads)) if callable(key) else [key] * len(payloads)
+        names = list(map(dedupe, payloads)) if dedupe else []
     else:
         # One at a time, because a generator may yield the same object again, changed.
-        keys = []
+        encoded, keys, names = [], [], []
         for payload in payloads:
-            batch.payloads.append(codec.encode(payload))
+            encoded.append(codec.encode(payload))
             keys.append(key(payload) if callable(key) else key)
-    batch.keys = _check_keys(keys)
-    batch.ids = _new_ids(len(keys))
-    batch.lanes = [
+            names += [dedupe(payload)] if dedupe else []
+    texts, ids = _check_keys(keys), _new_ids(len(keys))
+    lanes = [
         crc32((text or message_id).encode()) % LANES
-        for text, message_id in zip(batch.keys, batch.ids, strict=True)
+        for text, message_id in zip(texts, ids, strict=True)
     ]
+    batch = Batch(check_queue(queue), lanes, ids, texts, encoded)
+    _apply(batch, names, options)
     return batch
+
+
+def _apply(batch: Batch, dedupe_keys: list[Key] | None, options: Sending) -> None:
+    for name in options.keys() - Sending.__annotations__:
+        known = [*Sending.__annotations__, "key", "dedupe"]
+        raise ConfigurationError(unknown_name("option", name, known))
+    batch.headers = _encode_headers(options.get("headers"))
+    batch.delay = _check_delay(options.get("delay"))
+    if dedupe_keys:
+        batch.dedupe_keys = [check_key(key, "A dedupe key") for key in dedupe_keys]
+        window = positive_seconds(options.get("dedupe_for", 86400), "dedupe_for")
+        batch.dedupe_for = min(window, MAX_DELAY)
 
 
 def check_queue(queue: str) -> str:

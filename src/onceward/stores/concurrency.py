@@ -5,7 +5,7 @@ import inspect
 import queue
 import threading
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, TypeAlias, TypeVar
 
 from onceward.errors import TransactionError
@@ -20,6 +20,13 @@ AsyncLock = asyncio.Lock
 Lock = threading.Lock
 async_sleep = asyncio.sleep
 sleep = time.sleep
+
+
+async_offload = asyncio.to_thread
+
+
+def offload(function: Callable[..., T], /, *args: Any) -> T:
+    return function(*args)
 
 
 async def async_breathe() -> None:

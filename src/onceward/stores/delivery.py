@@ -34,6 +34,8 @@ class Row(Struct, gc=False):
     hold: str | None = None
     attempts: int = 0
     failing_for: float = 0.0
+    # Not stored: the largest batch to try it in, once one that held it has failed.
+    max_batch: int = 0
 
 
 def hold_of(row: Row) -> str:
@@ -48,6 +50,8 @@ class Failure(Struct):
     attempts: int
     error: str
     delay: float | None
+    # Whether its key goes on without it.
+    skipped: bool = False
 
 
 class Survey(Struct):
@@ -145,11 +149,15 @@ class Delivery:
 
     def delete(self, rows: list[Row]) -> None:
         if len(addresses := [row.address for row in rows if row.address]) == len(rows):
-            ids = [row.id for row in rows]
-            [[(deleted,)]] = self._write(("delete_at_addresses", addresses, ids))
+            [[(deleted,)]] = self._write(("delete_at_addresses", addresses, _ids(rows)))
             if deleted == len(rows):
                 return
-        self._write(*self._calls("delete_messages", rows, lambda part: [row.id for row in part]))
+        self._write(*self._calls("delete_messages", rows, _ids))
+
+    def consuming(self, rows: list[Row]) -> list[Call]:
+        """Deletions for the end of a handler's transaction, which fails if a message is gone."""
+        deletions = self._calls("require_consumed", rows, _ids, lambda _: self.lease)
+        return [("use_indexes",), *deletions]
 
     def set_crashes(self, rows: list[Row], crashes: int) -> None:
         self._write(*self._calls("count_crash", rows, lambda _: crashes))
@@ -157,18 +165,11 @@ class Delivery:
     def park(self, rows: list[Row], failures: Iterable[Failure] = ()) -> None:
         """Move messages out of their lanes, and record failures, in one transaction."""
         calls = self._calls("park", [row for row in rows if row.hold is None])
-        calls += [
-            (
-                "record_failure",
-                self.queue,
-                hold_of(f.row),
-                f.row.position,
-                f.attempts,
-                f.error,
-                f.delay,
-            )
-            for f in failures
-        ]
+        for failure in failures:
+            where = (self.queue, hold_of(failure.row), failure.row.position)
+            calls.append(("record_failure", *where, failure.attempts, failure.error, failure.delay))
+            if failure.skipped and failure.row.key == hold_of(failure.row):
+                calls.append(("set_aside", *where))
         if calls:
             self._write(*calls)
 
@@ -190,3 +191,7 @@ class Delivery:
 
     def _write(self, *calls: Call) -> list[Rows]:
         return self._read(("require_lease", self.lease), *calls)[1:]
+
+
+def _ids(rows: list[Row]) -> list[str]:
+    return [row.id for row in rows]

@@ -33,7 +33,10 @@ def _for_sqlite(name: str, params: list[Any]) -> list[Step]:
     """Lists travel as JSON; with payloads among them, row by row."""
     if any(type(param) is list and param and type(param[0]) is bytes for param in params):
         columns = [param if type(param) is list else repeat(param) for param in params]
-        return [Step(sqlite_steps(name)[0][0], list(zip(*columns, strict=False)), many=True)]
+        return [
+            Step(sql, list(zip(*columns[:arity], strict=False)), many=True)
+            for sql, arity in sqlite_steps(name)
+        ]
     params = [msgspec.json.encode(p).decode() if type(p) is list else p for p in params]
     return [Step(sql, tuple(params[:arity])) for sql, arity in sqlite_steps(name)]
 

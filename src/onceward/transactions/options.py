@@ -35,7 +35,7 @@ class Settings:
     def __init__(self, transient: Detector, options: dict[str, Any]) -> None:
         for name in options.keys() - OPTION_NAMES:
             raise ConfigurationError(unknown_name("option", name, OPTION_NAMES))
-        self._options = options
+        self.options = options
         self.transient = transient
         self.mode = Mode(
             _isolation(options.get("isolation")),
@@ -53,14 +53,14 @@ class Settings:
         self.upkeep = self.connect_retry or self.retry
 
     def overridden(self, options: dict[str, Any]) -> "Settings":
-        return Settings(self.transient, self._options | options) if options else self
+        return Settings(self.transient, self.options | options) if options else self
 
     def _limit(self, name: str, default: float | None) -> float | None:
-        value = self._options.get(name, default)
+        value = self.options.get(name, default)
         return None if value is None else positive_seconds(value, name)
 
     def _policy(self, name: str) -> Policy | None:
-        policy: Policy | None = self._options.get(name)
+        policy: Policy | None = self.options.get(name)
         if policy is None:
             return None
         _check_policy(policy, name)

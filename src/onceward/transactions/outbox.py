@@ -19,20 +19,27 @@ _last_woken: dict[str, float] = {}
 
 def inserts(batches: list[Batch]) -> list[Call]:
     calls: list[Call] = []
-    for _, neighbours in groupby(batches, attrgetter("queue", "headers", "delay")):
+    for _, neighbours in groupby(batches, attrgetter("queue", "headers", "delay", "dedupe_for")):
         batch, *rest = neighbours
         for other in rest:
             batch.lanes += other.lanes
             batch.ids += other.ids
             batch.keys += other.keys
             batch.payloads += other.payloads
+            batch.dedupe_keys += other.dedupe_keys
         columns = (batch.lanes, batch.ids, batch.keys, batch.payloads)
-        if len(batch.ids) == 1 and not batch.delay:
+        if len(batch.ids) == 1 and not batch.delay and not batch.dedupe_for:
             calls.append(("enqueue_one", batch.queue, batch.headers, *[c[0] for c in columns]))
             continue
         for part in _parts(batch.payloads):
             params = (batch.queue, batch.headers, *[column[part] for column in columns])
-            calls.append(("delay", *params, batch.delay) if batch.delay else ("enqueue", *params))
+            if batch.dedupe_for:
+                unless = (batch.dedupe_keys[part], batch.dedupe_for)
+                calls.append(("enqueue_unless_seen", *params, batch.delay, *unless))
+            elif batch.delay:
+                calls.append(("delay", *params, batch.delay))
+            else:
+                calls.append(("enqueue", *params))
     return calls
 
 

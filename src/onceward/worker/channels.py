@@ -39,6 +39,16 @@ class Feed:
         self.get = self._chains.get
         self.empty = self._chains.empty
 
+    def poll(self) -> Chain | None:
+        """A chain, if one is waiting."""
+        try:
+            chain = self._chains.get_nowait()
+        except queue.Empty:
+            return None
+        if chain is None:
+            self.put([None])
+        return chain
+
     def put(self, chains: Iterable[Chain | None]) -> None:
         put = self._chains.put
         for chain in chains:
@@ -58,6 +68,9 @@ class AsyncFeed:
             self._arrived.clear()
             await self._arrived.wait()
         return self._chains.popleft()
+
+    def poll(self) -> Chain | None:
+        return self._chains.popleft() if self._chains and self._chains[0] is not None else None
 
     def empty(self) -> bool:
         return not self._chains

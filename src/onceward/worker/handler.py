@@ -1,20 +1,20 @@
-"""A handler with its options, and the verdict on each of its failures."""
+"""A handler with its options, checked once."""
 
-import logging
-import traceback
+import inspect
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, TypedDict
+from functools import partial
+from typing import Any, Literal, TypedDict
 
-from onceward import events
-from onceward.errors import ConfigurationError, Reject
+import msgspec
+
+from onceward.errors import ConfigurationError, unknown_name
 from onceward.message.outgoing import check_queue
-from onceward.retrying import Policy, backoff, retry
+from onceward.retrying import Duration, Policy, backoff, retry
+from onceward.retrying.durations import positive_seconds
 from onceward.retrying.functions import is_async, is_generator
 from onceward.retrying.policy import DefaultDeadline
-from onceward.stores.delivery import Failure, Row
-
-log = logging.getLogger("onceward.worker")
+from onceward.stores.rate import per_second
 
 DEFAULT_RETRY = retry(
     on=Exception,
@@ -22,78 +22,88 @@ DEFAULT_RETRY = retry(
     deadline=timedelta(days=3),
     backoff=backoff.exponential(1, cap=3600),
 )
-_MAX_ERROR_LENGTH = 8000
+_MAX_CONCURRENCY = 1000
+_MAX_BATCH = 10_000
 
 
 class HandlerOptions(TypedDict, total=False):
     retry: Policy
     concurrency: int
+    batch: int | None
+    transactional: bool
+    type: Any
+    rate: float | str | None
+    timeout: Duration | None
+    on_dead: Literal["hold", "skip"]
 
 
 class Handler:
-    def __init__(
-        self,
-        queue: str,
-        function: Callable[..., Any],
-        *,
-        retry: Policy = DEFAULT_RETRY,
-        concurrency: int = 8,
-    ) -> None:
+    def __init__(self, queue: str, function: Callable[..., Any], options: HandlerOptions) -> None:
+        known = HandlerOptions.__annotations__
+        for name in options.keys() - known:
+            raise ConfigurationError(unknown_name("option", name, known))
         if not callable(function) or is_generator(function):
             raise ConfigurationError("A handler is a plain or async function, not a generator.")
-        if not isinstance(retry, Policy):
-            raise ConfigurationError("retry takes a policy made by onceward.retry(...).")
-        if retry.on_result or retry.timeout or retry.budget or retry.breaker:
-            raise ConfigurationError(
-                "A handler's policy cannot have on_result, timeout, budget or breaker. "
-                "Use that policy around the call inside the handler."
-            )
-        if type(concurrency) is not int or not 1 <= concurrency <= 4096:
-            raise ConfigurationError(f"concurrency must be from 1 to 4096; got {concurrency!r}.")
+        batch, rate, timeout = options.get("batch"), options.get("rate"), options.get("timeout")
+        on_dead = options.get("on_dead", "hold")
+        if on_dead not in ("hold", "skip"):
+            raise ConfigurationError(f'on_dead is "hold" or "skip"; got {on_dead!r}.')
+
         self.queue = check_queue(queue)
         self.function = function
         self.is_async = is_async(function)
-        unchosen = isinstance(retry.deadline, DefaultDeadline)
-        self.retry = retry.replace(deadline=DEFAULT_RETRY.deadline) if unchosen else retry
-        self.concurrency = concurrency
+        self.retry = _stored_policy(options.get("retry", DEFAULT_RETRY))
+        self.concurrency = _count(options.get("concurrency", 8), "concurrency", _MAX_CONCURRENCY)
+        self.batch = None if batch is None else _count(batch, "batch", _MAX_BATCH)
+        self.transactional = bool(options.get("transactional"))
+        self.convert = _converter(options.get("type"))
+        self.rate = None if rate is None else per_second(rate)
+        self.timeout = None if timeout is None else positive_seconds(timeout, "timeout")
+        self.skips_dead = on_dead == "skip"
+        self._check_signature()
 
-    def judge(self, row: Row, error: BaseException) -> Failure:
-        """Decide whether a failed message gets another attempt, and tell whoever listens."""
-        attempts = row.attempts + 1
+    def _check_signature(self) -> None:
+        """A mismatch would otherwise fail every message, for three days."""
+        names = ["tx"] * self.transactional + ["messages" if self.batch else "message"]
         try:
-            delay = self._delay(row, attempts, error)
-        except Exception:
-            log.exception("The retry policy of %r failed; using the default.", self.queue)
-            delay = DEFAULT_RETRY.next_delay(error, attempts, row.failing_for)
-        # The error's text may quote the payload, so it goes to the database and not the log.
-        log.log(
-            logging.ERROR if delay is None else logging.WARNING,
-            "Attempt %d of message %s on %r failed with %s; %s",
-            *(attempts, row.id, self.queue, _locate(error)),
-            "it is dead" if delay is None else f"retrying in {delay:.3g} s",
+            inspect.signature(self.function).bind(*names)
+        except TypeError:
+            raise ConfigurationError(f"This handler must take ({', '.join(names)}).") from None
+        except ValueError:  # A built-in with no signature to read.
+            pass
+
+
+def _count(value: object, name: str, most: int) -> int:
+    if type(value) is not int or not 1 <= value <= most:
+        raise ConfigurationError(f"{name} must be from 1 to {most:,}; got {value!r}.")
+    return value
+
+
+def _stored_policy(policy: object) -> Policy:
+    if not isinstance(policy, Policy):
+        raise ConfigurationError("retry takes a policy made by onceward.retry(...).")
+    if policy.on_result or policy.timeout or policy.budget or policy.breaker:
+        raise ConfigurationError(
+            "A handler's policy cannot have on_result, timeout, budget or breaker. "
+            "Use that policy around the call inside the handler."
         )
-        event = "message.dead" if delay is None else "message.retrying"
-        events.emit(event, queue=self.queue, id=row.id, key=row.key, attempt=attempts, error=error)
-        return Failure(row, attempts, describe(error), delay)
-
-    def _delay(self, row: Row, attempts: int, error: BaseException) -> float | None:
-        if isinstance(error, Reject) or not isinstance(error, Exception):
-            return None
-        delay = self.retry.next_delay(error, attempts, row.failing_for)
-        if delay is not None and self.retry.on_retry:
-            self.retry.on_retry(attempts, delay, error)
-        return delay
+    if isinstance(policy.deadline, DefaultDeadline):
+        return policy.replace(deadline=DEFAULT_RETRY.deadline)
+    return policy
 
 
-def describe(error: BaseException) -> str:
-    """The traceback, as text that any database can store."""
-    text = "".join(traceback.format_exception(error))
-    if len(text) > _MAX_ERROR_LENGTH:
-        text = f"{text[: _MAX_ERROR_LENGTH // 2]}\n[...]\n{text[-_MAX_ERROR_LENGTH // 2 :]}"
-    return text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+def _converter(kind: Any) -> Callable[[Any], Any] | None:
+    if kind is None:
+        return None
+    if hasattr(kind, "model_validate"):
+        return partial(kind.model_validate, by_name=True)
+    try:
+        msgspec.inspect.type_info(kind)
+    except (TypeError, NameError) as error:
+        raise ConfigurationError(f"type= cannot use {kind!r}: {error}") from None
+    return partial(msgspec.convert, type=kind, dec_hook=_convert_model)
 
 
-def _locate(error: BaseException) -> str:
-    frames = list(traceback.walk_tb(error.__traceback__))
-    place = f" at {frames[-1][0].f_code.co_filename}:{frames[-1][1]}" if frames else ""
-    return type(error).__name__ + place
+def _convert_model(kind: Any, value: object) -> object:
+    """For a Pydantic model inside another type, as in `list[Order]`."""
+    return kind.model_validate(value, by_name=True) if hasattr(kind, "model_validate") else value

@@ -15,6 +15,7 @@ from onceward.worker.gate import Gate
 from onceward.worker.handler import Handler
 from onceward.worker.reader import Reader
 from onceward.worker.scheduler import Scheduler
+from onceward.worker.verdict import judge
 
 # How long a few keys may fill the buffer while handler slots are free.
 _PATIENCE = 0.25
@@ -126,7 +127,7 @@ class Pump:
     def _convict(self, row: Row) -> None:
         row.attempts += _MAX_CRASHES
         error = Reject("The worker process died each of three times that it ran this message.")
-        self._fail([self._handler.judge(row, error)])
+        self._fail([judge(self._handler, row, error)])
 
     def _fail(self, failures: list[Failure]) -> None:
         # Their predecessors first, or a crash now would bring those back behind the failures.
@@ -134,8 +135,8 @@ class Pump:
         self._counted.difference_update([failure.row.position for failure in failures])
         self._park([row for f in failures for row in self.scheduler.fail(f.row)], failures)
         for failure in failures:
-            if failure.delay is not None:
-                self.reader.expect_hold(failure.delay)
+            if failure.delay is not None or failure.skipped:
+                self.reader.expect_hold(failure.delay or 0)
 
     def _park(self, rows: list[Row], failures: list[Failure]) -> None:
         self._uncount(rows)

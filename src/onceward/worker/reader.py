@@ -21,12 +21,12 @@ _FIRST_POLL, _LAST_POLL = 0.002, 0.25
 
 class Reader:
     def __init__(
-        self, delivery: Delivery, scheduler: Scheduler, floors: Floors, slots: int
+        self, delivery: Delivery, scheduler: Scheduler, floors: Floors, runners: int
     ) -> None:
         self._delivery = delivery
         self._scheduler = scheduler
         self._floors = floors
-        self._slots = slots
+        self._runners = runners
         self._capacity = MAX_ROWS
         self._limit = _MAX_READ
         self._backlogged = 0
@@ -61,7 +61,7 @@ class Reader:
     def has_room(self) -> bool:
         held = len(self._scheduler.held)
         bytes_to_spare = sum(self._scheduler.large.values()) <= MAX_BYTES // 2
-        return held <= self._capacity * 3 // 4 and (bytes_to_spare or held < self._slots)
+        return held <= self._capacity * 3 // 4 and (bytes_to_spare or held < self._runners)
 
     def read(self, lanes: list[int]) -> None:
         """Read whatever is due."""
@@ -80,7 +80,7 @@ class Reader:
             self._capacity = MAX_ROWS
         else:
             wanted = self._capacity * 2 if now - self._read_at < 0.05 else self._capacity // 2
-            self._capacity = min(max(wanted, 4 * self._slots), MAX_ROWS)
+            self._capacity = min(max(wanted, 4 * self._runners), MAX_ROWS)
         self._read_at = now
 
     def _room(self) -> int:

@@ -7,7 +7,7 @@ import socket
 import threading
 import uuid
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from itertools import count
 from time import monotonic, sleep
 
@@ -17,12 +17,15 @@ from onceward.message.outgoing import LANES
 from onceward.stores._sync.pool import Pool
 from onceward.stores.base import REPLY_TIMEOUT, Call, Refused, Rows
 from onceward.stores.delivery import Delivery
-from onceward.worker._async.runner import AsyncRunner
-from onceward.worker._sync.runner import Runner
+from onceward.stores.rate import Limiter
+from onceward.transactions import AsyncDatabase, Database
+from onceward.worker._async.grouping import async_make_runner
+from onceward.worker._sync.grouping import make_runner
 from onceward.worker.channels import AsyncFeed, Feed
 from onceward.worker.gate import Gate
-from onceward.worker.handler import Handler, log
+from onceward.worker.handler import Handler
 from onceward.worker.pump import Pump
+from onceward.worker.verdict import log
 
 _SURVEY_INTERVAL = 0.25
 # A lane that a long handler keeps from leaving goes back to work, and another leaves instead.
@@ -32,8 +35,14 @@ _FAILURES_WHEN_STOPPING = 8  # About two seconds.
 
 class Session:
     def __init__(
-        self, handler: Handler, pool: Pool, lease: float, loop: asyncio.AbstractEventLoop | None
+        self,
+        db: Database | AsyncDatabase,
+        handler: Handler,
+        pool: Pool,
+        lease: float,
+        loop: asyncio.AbstractEventLoop | None,
     ) -> None:
+        self._db = db
         self._handler = handler
         self._pool = pool
         self._lease = lease
@@ -48,6 +57,7 @@ class Session:
         self._leaving: set[int] = set()
         self._leaving_since = math.inf
         self._error: BaseException | None = None
+        self._tasks: list[Future[None]] = []
         self.leased = False
         self.idle = False
 
@@ -87,6 +97,7 @@ class Session:
             self._feed.put([None] * self._handler.concurrency)
             self._pump.acker.stop()
             self._pump.end_trial()
+        wait(self._tasks, timeout=1)  # They have only their connections left to close.
 
     def _work(self, on_idle: Callable[[], None]) -> None:
         pump, wake = self._pump, self._pump.results.wake
@@ -174,16 +185,19 @@ class Session:
                 pump.reader.recovering.pop(lane, None)
 
     def _start_threads(self) -> None:
-        shared = (self.gate, self._pump.results)
+        handler = self._handler
+        limiter = Limiter(self._persist, handler.queue, handler.rate) if handler.rate else None
+        shared = (handler, self._feed, self.gate, self._pump.results)
+        needs = (self._db._store, self._db._settings, self._delivery)
         self._spawn(self._pump.acker.run, "acker")
-        for _ in range(self._handler.concurrency):
-            if isinstance(self._feed, Feed):
-                self._spawn(Runner(self._handler, self._feed, *shared).run, "runner")
-            else:
-                assert self._loop
-                runner = AsyncRunner(self._handler, self._feed, *shared)
+        for _ in range(handler.concurrency):
+            if self._loop and handler.is_async:
+                runner = async_make_runner(shared, limiter, needs)
                 task = asyncio.run_coroutine_threadsafe(runner.run(), self._loop)
                 task.add_done_callback(self._check_task)
+                self._tasks.append(task)
+            else:
+                self._spawn(make_runner(shared, limiter, needs).run, "runner")
 
     def _check_task(self, task: Future[None]) -> None:
         if not task.cancelled() and (error := task.exception()):

@@ -11,8 +11,11 @@ from onceward.stores._sync.pool import Pool
 from onceward.stores.base import Refused
 from onceward.stores.delivery import has_work
 from onceward.transactions import AsyncDatabase, Database
-from onceward.worker.handler import Handler, log
+from onceward.worker.handler import Handler
 from onceward.worker.session import Session
+from onceward.worker.verdict import log
+
+_PRUNE_ROWS = 5000
 
 
 class Shift:
@@ -24,13 +27,14 @@ class Shift:
         loop: asyncio.AbstractEventLoop | None,
     ) -> None:
         self._store = db._store.native()
-        self._settings = db._settings
+        self._db = db
         self._handlers = handlers
         self._lease = lease
         self._loop = loop
         # Apart from the application's pool, and with a connection for every thread that may ask.
-        self._pool = Pool(self._store, 4 * len(handlers) + 2)
+        self._pool = Pool(self._store, 4 * len(handlers) + 3)
         self._sessions: dict[str, Session] = {}
+        self.started = False
         self._stopping = False
         self._over = threading.Event()
         self._error: BaseException | None = None
@@ -44,13 +48,15 @@ class Shift:
     def run(self, until_idle: bool) -> None:
         try:
             # A wrong password or a missing schema is reported now; later faults are outlived.
-            policy = self._settings.upkeep
+            policy = self._db._settings.upkeep
             policy.replace(on=lambda error: not self._stopping and policy.on(error)).call(
                 self._pool.run, ("schema_version",)
             )
             serving = [self._spawn(self._serve, handler) for handler in self._handlers]
             self._spawn(self._renew_leases)
             self._spawn(self._listen)
+            self._spawn(self._prune)
+            self.started = True
             while not self._stopping and not (until_idle and self._is_idle()):
                 with suppress(Empty):
                     self._news.get(timeout=0.1 if until_idle else 1)
@@ -80,7 +86,7 @@ class Shift:
 
     def _serve(self, handler: Handler) -> None:
         while True:
-            session = Session(handler, self._pool, self._lease, self._loop)
+            session = Session(self._db, handler, self._pool, self._lease, self._loop)
             self._sessions[handler.queue] = session
             if self._stopping:
                 return
@@ -110,6 +116,14 @@ class Shift:
                 elif session.leased:
                     session.fail(Refused())
         self._pool.close()
+
+    def _prune(self) -> None:
+        pause = 1.0
+        while not self._over.wait(pause):
+            pause = 60
+            with suppress(Exception):  # The sessions report a fault of the database.
+                if len(self._pool.run(("prune_dedupe", _PRUNE_ROWS))[0]) == _PRUNE_ROWS:
+                    pause = 0.05
 
     def _listen(self) -> None:
         while not self._over.is_set():

@@ -4,8 +4,9 @@ import asyncio
 import signal
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 from onceward.destinations import Destination, open_destination
 from onceward.errors import ConfigurationError
@@ -13,6 +14,7 @@ from onceward.retrying import Duration, seconds
 from onceward.transactions import AsyncDatabase, Database
 from onceward.worker.handler import Handler, HandlerOptions
 from onceward.worker.shift import Shift
+from onceward.worker.verdict import log
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -45,7 +47,7 @@ class Worker:
                 )
             if self._shift:
                 raise ConfigurationError("The worker is running. Add handlers before it starts.")
-            handler = self._handlers[queue] = Handler(queue, function, **options)
+            handler = self._handlers[queue] = Handler(queue, function, options)
             handler.function = self._db._store.around_handler(function)
             return function
 
@@ -55,6 +57,8 @@ class Worker:
 
     def relay(self, queue: str, url: str, **options: Unpack[HandlerOptions]) -> None:
         """Deliver each message of `queue` to the destination at `url`."""
+        if options.keys() & {"batch", "transactional", "type"}:
+            raise ConfigurationError("A relay takes no batch, transactional or type option.")
         destination = open_destination(url)
         self.handler(queue, **options)(destination.deliver)
         self._destinations.append(destination)
@@ -67,6 +71,37 @@ class Worker:
             shift = stack.enter_context(self._on_shift(loop))
             stack.enter_context(_stopping_on_signals(shift.stop))
             shift.run(until_idle)
+
+    async def serve(self, *, until_idle: bool = False) -> None:
+        """`run` inside an asyncio application, with async handlers on its loop.
+
+        Cancelling it finishes the running messages first. Signals are the application's.
+        """
+        with self._on_shift(asyncio.get_running_loop()) as shift:
+            finished = asyncio.wrap_future(_on_thread(shift.run, until_idle))
+            try:
+                await asyncio.shield(finished)
+            finally:
+                shift.stop()
+                await finished
+
+    async def __aenter__(self) -> Self:
+        """Serve in the background for the length of a block, such as a lifespan."""
+        self._serving = serving = asyncio.create_task(self.serve())
+        try:
+            while not (serving.done() or (self._shift and self._shift.started)):
+                await asyncio.wait([serving], timeout=0.01)
+        except BaseException:
+            serving.cancel()
+            raise
+        if serving.done():
+            serving.result()
+        serving.add_done_callback(_report_failure)
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self.stop()
+        await self._serving
 
     def stop(self) -> None:
         """Ask `run` to finish the running messages and return. Safe from any thread."""
@@ -89,6 +124,20 @@ class Worker:
             self._shift, self._stop_early, self._has_run = None, False, True
             for destination in self._destinations:
                 destination.close()
+
+
+def _on_thread(function: Callable[..., None], *args: object) -> Future[None]:
+    """Not the loop's executor, where this would keep one of the application's few threads."""
+    executor = ThreadPoolExecutor(1, "onceward-worker")
+    try:
+        return executor.submit(function, *args)
+    finally:
+        executor.shutdown(wait=False)
+
+
+def _report_failure(serving: asyncio.Task[None]) -> None:
+    if not serving.cancelled() and (error := serving.exception()):
+        log.error("The worker has stopped, and delivers nothing more.", exc_info=error)
 
 
 @contextmanager

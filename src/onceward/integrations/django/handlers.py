@@ -41,15 +41,15 @@ def _tidy() -> None:
 
 
 def with_tidy_connections(handler: Callable[..., Any]) -> Callable[..., Any]:
-    def handle(message: object) -> None:
+    def handle(*args: object) -> None:
         try:
-            settle(handler(message))
+            settle(handler(*args))
         finally:
             _tidy()
 
-    async def handle_async(message: object) -> None:
+    async def handle_async(*args: object) -> None:
         try:
-            await handler(message)
+            await handler(*args)
         finally:
             await sync_to_async(_tidy)()  # On the thread where the async ORM runs.
 

@@ -1,7 +1,7 @@
 """What a Django project calls."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import cache, wraps
 from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
@@ -9,8 +9,7 @@ from django.db import DEFAULT_DB_ALIAS, connections
 
 from onceward.errors import ConfigurationError
 from onceward.integrations.django.store import DjangoStore
-from onceward.message.outgoing import Key
-from onceward.retrying import Duration
+from onceward.message.outgoing import Key, Sending
 from onceward.retrying.functions import is_async, is_generator
 from onceward.transactions import Database, Transaction
 from onceward.transactions._sync.database import Transactional
@@ -73,13 +72,13 @@ def enqueue(
     payload: object,
     *,
     key: Key | None = None,
-    headers: Mapping[str, str] | None = None,
-    delay: Duration | None = None,
+    dedupe: Key | None = None,
     using: str | None = None,
+    **options: Unpack[Sending],
 ) -> str:
     """Store a message with the current atomic block, ours or Django's, and return its id."""
     connection: object = connections[using or DEFAULT_DB_ALIAS]
-    return join(connection).enqueue(queue, payload, key=key, headers=headers, delay=delay)
+    return join(connection).enqueue(queue, payload, key=key, dedupe=dedupe, **options)
 
 
 def enqueue_many(
@@ -87,10 +86,10 @@ def enqueue_many(
     payloads: Iterable[Any],
     *,
     key: Key | Callable[[Any], Key | None] | None = None,
-    headers: Mapping[str, str] | None = None,
-    delay: Duration | None = None,
+    dedupe: Callable[[Any], Key] | None = None,
     using: str | None = None,
+    **options: Unpack[Sending],
 ) -> list[str]:
     """`enqueue` each payload. `key` may be a function of the payload."""
     connection: object = connections[using or DEFAULT_DB_ALIAS]
-    return join(connection).enqueue_many(queue, payloads, key=key, headers=headers, delay=delay)
+    return join(connection).enqueue_many(queue, payloads, key=key, dedupe=dedupe, **options)

@@ -115,6 +115,32 @@ delete from onceward_parked where ctid = any(array(
     ) from unnest($2::text[], $3::bigint[], $4::uuid[]) as done (hold, position, id)
 ));
 
+-- name: require_consumed
+with deleted as (
+    delete from onceward_messages where ctid = any(array(
+        select (
+            select ctid from onceward_messages
+            where lane = done.lane and queue = $1 and position = done.position and id = done.id
+        ) from unnest($2::smallint[], $3::bigint[], $4::uuid[]) as done (lane, position, id)
+    )) returning 1
+)
+select onceward_require(
+    count(*) = cardinality($3::bigint[]) and exists(select from onceward_workers where id = $5)
+) from deleted;
+
+-- name: require_consumed_parked
+with deleted as (
+    delete from onceward_parked where not dead and ctid = any(array(
+        select (
+            select ctid from onceward_parked
+            where queue = $1 and hold = done.hold and position = done.position and id = done.id
+        ) from unnest($2::text[], $3::bigint[], $4::uuid[]) as done (hold, position, id)
+    )) returning 1
+)
+select onceward_require(
+    count(*) = cardinality($3::bigint[]) and exists(select from onceward_workers where id = $5)
+) from deleted;
+
 -- name: count_crash
 update onceward_messages set crashes = $4 where ctid = any(array(
     select (
@@ -158,8 +184,20 @@ with failed as (
 update onceward_holds set due_at = now() + make_interval(secs => $6::float8)
 where queue = $1 and hold = $2 and exists(select from failed);
 
+-- name: set_aside
+-- Holds a dead message on its own, and lets its key go on.
+with moved as (
+    update onceward_parked set hold = chr(127) || position
+    where queue = $1 and hold = $2 and position = $3 and dead returning hold, lane
+), held as (
+    insert into onceward_holds (queue, hold, lane) select $1, hold, lane from moved
+)
+update onceward_holds set due_at = now() where queue = $1 and hold = $2 and exists(select from moved);
+
 -- name: list_holds
-select hold, lane from onceward_holds where queue = $1 and lane = any($2::smallint[]);
+-- The parked keys. Nothing can arrive behind a message that is held on its own.
+select hold, lane from onceward_holds
+where queue = $1 and lane = any($2::smallint[]) and ascii(hold) <> 127;
 
 -- name: next_hold
 -- Seconds until a parked key is due, if that is within a second.
@@ -222,3 +260,20 @@ select 1 from onceward_holds where queue = any($1::text[]) and due_at <= now()
 union all
 select 1 from onceward_delayed where queue = any($1::text[]) and due_at <= now()
 limit 1;
+
+-- name: book_turn
+-- Books $2 seconds of a rate, if no turn is running. The next turn may start a moment in the
+-- past, so that the time it takes to ask does not lower the rate.
+insert into onceward_rates as rate (name, next_at) values ($1, now() + make_interval(secs => $2::float8))
+on conflict (name) do update
+set next_at = greatest(rate.next_at, now() - interval '10 ms') + make_interval(secs => $2::float8)
+where rate.next_at <= now() returning 1;
+
+-- name: next_turn
+select extract(epoch from next_at - clock_timestamp())::float8 from onceward_rates where name = $1;
+
+-- name: prune_dedupe
+delete from onceward_dedupe where ctid = any(array(
+    select ctid from onceward_dedupe where expires_at < now()
+    order by expires_at limit $1 for update skip locked
+)) returning 1;

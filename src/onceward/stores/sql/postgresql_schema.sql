@@ -78,6 +78,22 @@ create table onceward_delayed (
 -- name: index_delayed
 create index onceward_delayed_due on onceward_delayed (queue, due_at, position);
 
+-- name: create_dedupe
+-- The message that last claimed each deduplication key.
+create table onceward_dedupe (
+    queue text collate "C" not null,
+    name text collate "C" not null,
+    id uuid not null,
+    expires_at timestamptz not null,
+    primary key (queue, name)
+);
+
+-- name: index_dedupe
+create index onceward_dedupe_expiry on onceward_dedupe (expires_at);
+
+-- name: create_rates
+create table onceward_rates (name text collate "C" primary key, next_at timestamptz not null);
+
 -- name: create_parked
 -- Messages that failed, and those waiting behind a failed or slow one.
 create table onceward_parked (

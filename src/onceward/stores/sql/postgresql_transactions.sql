@@ -96,3 +96,25 @@ on conflict (name) do update set done = onceward_batches.done returning done, pl
 
 -- name: advance_batch
 update onceward_batches set done = $2, place = $3, finished = $4 where name = $1;
+
+-- name: enqueue_unless_seen
+-- $7 is the delay, if any. The keys are claimed in order, so that two batches cannot deadlock.
+with batch as (
+    select * from unnest($3::smallint[], $4::uuid[], $5::text[], $6::bytea[], $8::text[])
+    with ordinality as message (lane, id, key, payload, name, number)
+), claimed as (
+    insert into onceward_dedupe (queue, name, id, expires_at)
+    select distinct on (name) $1::text, name, id, statement_timestamp() + make_interval(secs => $9::float8)
+    from batch order by name, number
+    on conflict (queue, name) do update set id = excluded.id, expires_at = excluded.expires_at
+    where onceward_dedupe.expires_at < statement_timestamp()
+    returning id
+), fresh as (
+    select * from batch where (id in (select id from claimed)) is true
+), delayed as (
+    insert into onceward_delayed (queue, headers, lane, id, key, payload, due_at)
+    select $1::text, $2::text, lane, id, key, payload, statement_timestamp() + make_interval(secs => $7::float8)
+    from fresh where $7::float8 is not null order by number
+)
+insert into onceward_messages (queue, headers, lane, id, key, payload)
+select $1::text, $2::text, lane, id, key, payload from fresh where $7::float8 is null order by number;

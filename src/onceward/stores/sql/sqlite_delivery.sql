@@ -75,6 +75,14 @@ delete from onceward_messages where position in (select value from json_each(?3)
 -- name: delete_messages_parked
 delete from onceward_parked where position in (select value from json_each(?3));
 
+-- name: require_consumed
+delete from onceward_messages where position in (select value from json_each(?3));
+select 1 from onceward_workers where id = ?5 and changes() = json_array_length(?3);
+
+-- name: require_consumed_parked
+delete from onceward_parked where position in (select value from json_each(?3));
+select 1 from onceward_workers where id = ?5 and changes() = json_array_length(?3);
+
 -- name: count_crash
 update onceward_messages set crashes = ?4 where position in (select value from json_each(?3));
 
@@ -99,8 +107,17 @@ where position = ?3;
 update onceward_holds set due_at = julianday('now') + ?6 / 86400.0
 where queue = ?1 and hold = ?2 and exists(select 1 from onceward_parked where position = ?3);
 
+-- name: set_aside
+-- Holds a dead message on its own, and lets its key go on.
+update onceward_parked set hold = char(127) || position where position = ?3 and dead;
+insert or ignore into onceward_holds (queue, hold, lane)
+select queue, hold, lane from onceward_parked where position = ?3;
+update onceward_holds set due_at = julianday('now') where queue = ?1 and hold = ?2;
+
 -- name: list_holds
-select hold, lane from onceward_holds where queue = ?1 and lane in (select value from json_each(?2));
+-- The parked keys. Nothing can arrive behind a message that is held on its own.
+select hold, lane from onceward_holds
+where queue = ?1 and lane in (select value from json_each(?2)) and unicode(hold) <> 127;
 
 -- name: next_hold
 -- Seconds until a parked key is due, if that is within a second.
@@ -160,3 +177,18 @@ union all
 select 1 from onceward_delayed
 where queue in (select value from json_each(?1)) and due_at <= julianday('now')
 limit 1;
+
+-- name: book_turn
+-- Books ?2 seconds of a rate, if no turn is running. The next turn may start a moment in the
+-- past, so that the time it takes to ask does not lower the rate.
+insert into onceward_rates (name, next_at) values (?1, julianday('now') + ?2 / 86400.0)
+on conflict do update set next_at = max(next_at, julianday('now') - 0.01 / 86400) + ?2 / 86400.0
+where next_at <= julianday('now') returning 1;
+
+-- name: next_turn
+select (next_at - julianday('now')) * 86400 from onceward_rates where name = ?1;
+
+-- name: prune_dedupe
+delete from onceward_dedupe where (queue, name) in (
+    select queue, name from onceward_dedupe where expires_at < julianday('now') limit ?1
+) returning 1;

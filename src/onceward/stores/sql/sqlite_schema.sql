@@ -59,6 +59,22 @@ create table onceward_delayed (
 -- name: index_delayed
 create index onceward_delayed_due on onceward_delayed (queue, due_at);
 
+-- name: create_dedupe
+-- The message that last claimed each deduplication key.
+create table onceward_dedupe (
+    queue text not null,
+    name text not null,
+    id text not null,
+    expires_at real not null,
+    primary key (queue, name)
+) without rowid;
+
+-- name: index_dedupe
+create index onceward_dedupe_expiry on onceward_dedupe (expires_at);
+
+-- name: create_rates
+create table onceward_rates (name text primary key, next_at real not null) without rowid;
+
 -- name: create_parked
 -- Messages that failed, and those waiting behind a failed or slow one.
 create table onceward_parked (

@@ -1,15 +1,14 @@
 """Enqueues in a transaction that the application began, and will end, by itself."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 from weakref import WeakSet
 
 from onceward.errors import TransactionError
 from onceward.message import outgoing
-from onceward.message.outgoing import Batch, Key
-from onceward.retrying import Duration
+from onceward.message.outgoing import Batch, Key, Sending
 from onceward.stores._async.schema import check_schema
 from onceward.stores.base import Call, Rows
 from onceward.stores.guests import AsyncGuest, async_guest_of
@@ -32,10 +31,10 @@ class AsyncJoined:
         payload: object,
         *,
         key: Key | None = None,
-        headers: Mapping[str, str] | None = None,
-        delay: Duration | None = None,
+        dedupe: Key | None = None,
+        **options: Unpack[Sending],
     ) -> str:
-        return (await self._insert(outgoing.one(queue, payload, key, headers, delay)))[0]
+        return (await self._insert(outgoing.one(queue, payload, key, dedupe, **options)))[0]
 
     async def enqueue_many(
         self,
@@ -43,10 +42,10 @@ class AsyncJoined:
         payloads: Iterable[Any],
         *,
         key: Key | Callable[[Any], Key | None] | None = None,
-        headers: Mapping[str, str] | None = None,
-        delay: Duration | None = None,
+        dedupe: Callable[[Any], Key] | None = None,
+        **options: Unpack[Sending],
     ) -> list[str]:
-        return await self._insert(outgoing.many(queue, payloads, key, headers, delay))
+        return await self._insert(outgoing.many(queue, payloads, key, dedupe, **options))
 
     async def _insert(self, batch: Batch) -> list[str]:
         tx = current.get()

@@ -1,8 +1,8 @@
 """What a transaction's function is given."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
 from onceward.errors import (
     ReservationExpired,
@@ -11,8 +11,8 @@ from onceward.errors import (
     TransactionTimeout,
 )
 from onceward.message import outgoing
-from onceward.message.outgoing import Batch, Key
-from onceward.retrying import Duration, Policy
+from onceward.message.outgoing import Batch, Key, Sending
+from onceward.retrying import Policy
 from onceward.stores._async.connection import AsyncConnection
 from onceward.stores.base import ENDS_TRANSACTION, Call, Mode, Rows, State, Store
 from onceward.stores.concurrency import AsyncLock, AsyncResult, async_settle
@@ -74,11 +74,11 @@ class AsyncTransaction:
         payload: object,
         *,
         key: Key | None = None,
-        headers: Mapping[str, str] | None = None,
-        delay: Duration | None = None,
+        dedupe: Key | None = None,
+        **options: Unpack[Sending],
     ) -> str:
         """Store a message with this transaction, and return its id. One key keeps its order."""
-        return self._add(outgoing.one(queue, payload, key, headers, delay))[0]
+        return self._add(outgoing.one(queue, payload, key, dedupe, **options))[0]
 
     def enqueue_many(
         self,
@@ -86,11 +86,11 @@ class AsyncTransaction:
         payloads: Iterable[Any],
         *,
         key: Key | Callable[[Any], Key | None] | None = None,
-        headers: Mapping[str, str] | None = None,
-        delay: Duration | None = None,
+        dedupe: Callable[[Any], Key] | None = None,
+        **options: Unpack[Sending],
     ) -> list[str]:
         """`enqueue` each payload, all or none. `key` may be a function of the payload."""
-        return self._add(outgoing.many(queue, payloads, key, headers, delay))[:]
+        return self._add(outgoing.many(queue, payloads, key, dedupe, **options))[:]
 
     def after_commit(self, hook: Callable[[], object]) -> None:
         """Call `hook` once after the commit, unless the process dies first. Errors are logged."""
@@ -142,7 +142,7 @@ class AsyncTransaction:
             raise ReservationExpired(
                 f"Reservation {hold.id} has expired, or was cancelled or confirmed already."
             )
-        self._pending.messages.append(Batch(hold.queue, None, None, [], [], [], []))  # A wake-up.
+        self._pending.messages.append(Batch(hold.queue, [], [], [], []))  # A wake-up.
         self.after_commit(hold.settle)
 
     def _text_of(self, sql: Any) -> str:

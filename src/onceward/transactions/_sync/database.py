@@ -146,7 +146,7 @@ class Database:
 
         It is a confirm if `tx.confirm(hold)` commits within the block and within `ttl`.
         """
-        cancel = outgoing.one(queue, payload, None, None, positive_seconds(ttl, "ttl"))
+        cancel = outgoing.one(queue, payload, delay=positive_seconds(ttl, "ttl"))
         hold = Hold(cancel.ids[0], queue)
         cancel.headers = hold.headers("cancel")
         self._replay.run(self._settings, Transaction._add, (cancel,), {})

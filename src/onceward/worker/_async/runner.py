@@ -13,8 +13,10 @@ from onceward.stores.concurrency import async_breathe, async_settle, async_sleep
 from onceward.stores.delivery import Row
 from onceward.worker.channels import AsyncFeed, Results
 from onceward.worker.gate import Gate
-from onceward.worker.handler import Handler, log
+from onceward.worker.handler import Handler
 from onceward.worker.scheduler import Chain
+from onceward.worker.timeouts import AsyncTimed
+from onceward.worker.verdict import judge, log
 
 # How long a key keeps a slot while others wait, and a task keeps the event loop.
 _TURN = 0.02
@@ -28,11 +30,21 @@ class AsyncRunner:
         self._feed = feed
         self._gate = gate
         self._results = results
+        self._function = handler.function
+        if handler.timeout and not handler.transactional:
+            self._function = AsyncTimed(handler.function, handler.timeout)
 
     async def run(self) -> None:
+        try:
+            await self._serve()
+        finally:
+            if isinstance(self._function, AsyncTimed):
+                self._function.close()
+
+    async def _serve(self) -> None:
         # This loop is the cost of a message, hence the local names.
         feed, gate, results = self._feed, self._gate, self._results
-        queue, function = self._handler.queue, self._handler.function
+        function, message_of = self._function, self._message_of
         done, give_back = results.done.append, results.returned.append
         turn_ends = 0.0
         while (chain := await feed.get()) is not None:
@@ -54,18 +66,13 @@ class AsyncRunner:
                 except IndexError:  # The pump has just withdrawn it.
                     continue
                 try:
-                    try:
-                        payload = decode(row.payload)
-                        headers = {} if row.headers is None else _decode_headers(row.headers)
-                    except Exception as error:
-                        raise Reject("The stored message cannot be decoded.") from error
-                    outcome = function(
-                        Message(row.id, queue, row.key, payload, headers, row.attempts + 1)
-                    )
-                    if outcome is not None:
+                    if (outcome := function(message_of(row))) is not None:
                         await async_settle(outcome)
                 except BaseException as error:
-                    self._fail(chain, row, error)
+                    if self._excuses(error):
+                        self._put_back([(chain, [row])])
+                    else:
+                        self._fail(chain, [row], error)
                     break
                 done(row)
                 if not gate.announced:
@@ -75,6 +82,17 @@ class AsyncRunner:
                 if chain:  # It grew just now, and the pump may have looked already.
                     results.wake.set()
 
+    def _message_of(self, row: Row) -> Message:
+        handler = self._handler
+        try:
+            payload = decode(row.payload)
+            headers = {} if row.headers is None else _decode_headers(row.headers)
+            if handler.convert:
+                payload = handler.convert(payload)
+        except Exception as error:
+            raise Reject(f"The stored message cannot be decoded: {error}") from None
+        return Message(row.id, handler.queue, row.key, payload, headers, row.attempts + 1)
+
     async def _wait_for_gate(self) -> bool:
         while delay := self._gate.wait_time():
             if self._gate.closed:
@@ -82,22 +100,30 @@ class AsyncRunner:
             await async_sleep(delay)
         return True
 
-    def _fail(self, chain: Chain, row: Row, error: BaseException) -> None:
+    def _excuses(self, error: BaseException) -> bool:
+        """Whether the error is no fault of the message. If so, stop others from starting."""
         if isinstance(error, asyncio.CancelledError) and self._handler.is_async:
             task = asyncio.current_task()
-            if task and task.cancelling():  # The loop is shutting down: no fault of the message.
+            if task and task.cancelling():  # The loop is shutting down.
                 self._gate.close()
-                chain.appendleft(row)
-                raise error
-        if isinstance(error, Unavailable):
-            if self._gate.pause():
-                log.warning("Delivery of %r is paused: %s", self._handler.queue, error)
-                events.emit("queue.paused", queue=self._handler.queue, error=error)
-            # To the back of the line, so that the next probe tries another key.
-            chain.appendleft(row)
-            self._feed.put([chain])
-            self._results.wake.set()
-            return
+                return True
+        if not isinstance(error, Unavailable):
+            return False
+        if self._gate.pause():
+            log.warning("Delivery of %r is paused: %s", self._handler.queue, error)
+            events.emit("queue.paused", queue=self._handler.queue, error=error)
+        return True
+
+    def _put_back(self, runs: list[tuple[Chain, list[Row]]]) -> None:
+        """At the end of the line, so that the next probe of a paused queue tries another key."""
+        for chain, rows in runs:
+            chain.extendleft(reversed(rows))
+        self._feed.put([chain for chain, _ in runs])
+        self._results.wake.set()
+
+    def _fail(self, chain: Chain, rows: list[Row], error: BaseException) -> None:
+        """Give the chain to the pump, with the first of these messages as its failure."""
+        chain.extendleft(reversed(rows[1:]))
         self._gate.resume()
-        self._results.failures.append(self._handler.judge(row, error))
+        self._results.failures.append(judge(self._handler, rows[0], error))
         self._results.wake.set()

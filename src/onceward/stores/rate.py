@@ -1,0 +1,56 @@
+"""A rate that holds across processes: they take turns, booked on the database's clock."""
+
+import math
+import re
+import threading
+from collections.abc import Callable
+from time import monotonic
+
+from onceward.errors import ConfigurationError
+from onceward.stores.base import Rows
+
+# A turn lasts at least this long, so that a high rate does not cost a write for each message.
+_TURN = 0.02
+_PERIODS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def per_second(rate: object) -> float:
+    """From a number a second, or text such as "100/m"."""
+    found = re.fullmatch(r"(\d+(?:\.\d+)?)(?:/([smhd]))?", str(rate).strip().lower())
+    value = float(found[1]) / _PERIODS[found[2] or "s"] if found else 0
+    if not 0 < value < math.inf:
+        raise ConfigurationError(
+            f'A rate is a number a second, or text such as "100/m" (s, m, h or d); got {rate!r}.'
+        )
+    return value
+
+
+class Limiter:
+    def __init__(self, run: Callable[..., list[Rows]], name: str, rate: float) -> None:
+        self._run = run
+        self._name = name
+        self._rate = rate
+        self._lock = threading.Lock()
+        self._tokens = 0
+        self._expires = 0.0
+        self._ask_at = 0.0
+
+    def wait_time(self, count: int = 1) -> float:
+        """Seconds to wait before asking again. At 0, `count` messages are paid for: start now."""
+        with self._lock:
+            now = monotonic()
+            if self._tokens < count or now > self._expires:  # Saved-up tokens would be a burst.
+                if now < self._ask_at:
+                    return self._ask_at - now
+                tokens = max(count, int(self._rate * _TURN))
+                cost = tokens / self._rate
+                booked, [(left,)] = self._run(
+                    ("book_turn", self._name, cost), ("next_turn", self._name)
+                )
+                now = monotonic()
+                self._ask_at = now + max(left, 0.001)
+                if not booked:
+                    return max(left, 0.001)
+                self._tokens, self._expires = tokens, now + 2 * _TURN
+            self._tokens -= count
+            return 0

@@ -1,0 +1,66 @@
+"""Runs a transactional handler: its writes and its messages' deletion commit together."""
+
+from onceward.detect.databases import Fault
+from onceward.errors import NeverRetried, OutcomeUnknown, Unavailable
+from onceward.retrying import Detector
+from onceward.stores._async.pool import AsyncPool
+from onceward.stores.base import Refused, Store
+from onceward.stores.concurrency import async_settle
+from onceward.stores.delivery import Delivery, Row
+from onceward.transactions._async.replay import AsyncReplay
+from onceward.transactions._async.transaction import AsyncTransaction
+from onceward.transactions.options import DEFAULT_RETRY, Settings
+from onceward.worker.handler import Handler
+
+
+class Consumed(NeverRetried):
+    """A message was gone, or the lease was. Nothing was committed."""
+
+
+class AsyncConsumer:
+    def __init__(
+        self, handler: Handler, store: Store, defaults: Settings, delivery: Delivery
+    ) -> None:
+        self._function = handler.function
+        self._store = store
+        self._delivery = delivery
+        # Its own connection, so that handlers cannot starve the application of its pool.
+        self._pool = AsyncPool(store, 1)
+        self._replay = AsyncReplay(self._pool)
+        # Only conflicts replay at once. Anything slower is the queue's to wait for.
+        conflict = Detector(lambda error: store.fault(error) is Fault.CONFLICT)
+        options = {"retry": DEFAULT_RETRY.replace(on=conflict, deadline=10), "connect_retry": None}
+        limit = {"timeout": handler.timeout} if handler.timeout else {}
+        self._settings = Settings(conflict, defaults.options | options | limit)
+
+    async def run(self, rows: list[Row], argument: object) -> None:
+        async def handle(tx: AsyncTransaction) -> None:
+            nonlocal begun
+            begun = True
+            await async_settle(self._function(tx, argument))
+            tx._pending.calls += self._delivery.consuming(rows)
+
+        begun = False
+        handle.__qualname__ = f"the handler of {self._delivery.queue!r}"
+        try:
+            await self._replay.run(self._settings, handle, (), {})
+        except Refused:
+            raise Consumed from None
+        except Exception as error:
+            # An unknown outcome too: if it did commit, the next try finds its message gone.
+            if not begun or isinstance(error, OutcomeUnknown) or await self._is_down(error):
+                raise Unavailable(f"the database failed with {type(error).__name__}") from error
+            raise
+
+    async def _is_down(self, error: Exception) -> bool:
+        """Asked, because a message that breaks its own connection must spend its attempts."""
+        if self._store.fault(error) is not Fault.UNAVAILABLE:
+            return False
+        try:
+            await self._pool.run(("schema_version",))
+        except Exception:
+            return True
+        return False
+
+    async def close(self) -> None:
+        await self._pool.close()

@@ -1,0 +1,141 @@
+"""A handler slot for the less plain cases: batches, transactions and rates."""
+
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+from onceward.errors import RetryAfter
+from onceward.stores.base import Store
+from onceward.stores.concurrency import async_breathe, async_offload, async_settle, async_sleep
+from onceward.stores.delivery import Delivery, Row
+from onceward.stores.rate import Limiter
+from onceward.transactions.options import Settings
+from onceward.worker._async.consumer import AsyncConsumer, Consumed
+from onceward.worker._async.runner import AsyncRunner
+from onceward.worker.channels import Results
+from onceward.worker.gate import Gate
+from onceward.worker.handler import Handler
+from onceward.worker.scheduler import Chain
+
+# The messages taken for one call, by the chain that each run of them came from.
+Runs = list[tuple[Chain, list[Row]]]
+
+
+class AsyncGroupingRunner(AsyncRunner):
+    def __init__(
+        self, *shared: Any, limiter: Limiter | None, consumer: AsyncConsumer | None
+    ) -> None:
+        super().__init__(*shared)
+        self._limiter = limiter
+        self._consumer = consumer
+        self._size = self._handler.batch or 1
+
+    async def _serve(self) -> None:
+        try:
+            while (chain := await self._feed.get()) is not None:
+                chains, size = self._gather(chain)
+                if size and not await self._wait_for_turn(size):
+                    return
+                if runs := self._take(chains, size):
+                    await self._call(runs)
+                await async_breathe()
+        finally:
+            if self._consumer:
+                await self._consumer.close()
+
+    def _gather(self, first: Chain) -> tuple[list[Chain], int]:
+        """Enough chains to fill a call, without waiting for more, and the size of that call."""
+        chains, waiting = [first], len(first)
+        try:
+            size = first[0].max_batch or self._size
+        except IndexError:
+            return chains, 0
+        while waiting < size and (chain := self._feed.poll()) is not None:
+            chains.append(chain)
+            waiting += len(chain)
+        return chains, min(waiting, size)
+
+    async def _wait_for_turn(self, size: int) -> bool:
+        if not await self._wait_for_gate():
+            return False
+        if self._limiter is None:
+            return True
+        probing = self._gate.paused
+        while delay := await async_offload(self._limiter.wait_time, size):
+            if self._gate.closed:
+                return False
+            await async_sleep(min(delay, 0.1))
+        # A probe would lose its place by asking the gate again.
+        return (probing and monotonic() < self._gate.leased_until) or await self._wait_for_gate()
+
+    def _take(self, chains: list[Chain], size: int) -> Runs:
+        runs: Runs = []
+        for chain in chains:
+            rows: list[Row] = []
+            with suppress(IndexError):
+                while size:
+                    rows.append(chain.popleft())
+                    size -= 1
+            if rows:
+                runs.append((chain, rows))
+            else:
+                self._let_go([chain])
+        return runs
+
+    async def _call(self, runs: Runs) -> None:
+        rows = [row for _, run in runs for row in run]
+        try:
+            messages = [self._message_of(row) for row in rows]
+            argument = messages if self._handler.batch else messages[0]
+            if self._consumer:
+                await self._consumer.run(rows, argument)
+            else:
+                await async_settle(self._function(argument))
+        except BaseException as error:
+            if not (isinstance(error, Consumed) and len(rows) == 1):
+                self._on_error(runs, rows, error)
+                return
+            # Through the acker after all, which finds out whether the lease is what has gone.
+            self._results.done.extend(rows)
+        else:
+            if self._consumer:
+                self._results.acked.append(rows)
+            else:
+                self._results.done.extend(rows)
+        if not self._gate.announced:
+            self._gate.announce()
+        self._let_go([chain for chain, _ in runs])
+
+    def _on_error(self, runs: Runs, rows: list[Row], error: BaseException) -> None:
+        if self._excuses(error):
+            self._put_back(runs)
+        elif len(rows) == 1 or isinstance(error, RetryAfter):
+            for chain, run in runs:
+                self._fail(chain, run, error)
+        else:
+            # Halve the batch until the message at fault is alone, so that no other is blamed.
+            for row in rows:
+                row.max_batch = len(rows) // 2
+            self._gate.resume()
+            self._put_back(runs)
+
+    def _let_go(self, chains: list[Chain]) -> None:
+        for chain in chains:
+            if chain:
+                self._feed.put([chain])
+            else:
+                self._results.returned.append(chain)
+                if chain:  # It grew just now, and the pump may have looked already.
+                    self._results.wake.set()
+
+
+def async_make_runner(
+    shared: tuple[Handler, Any, Gate, Results],
+    limiter: Limiter | None,
+    transacting: tuple[Store, Settings, Delivery],
+) -> AsyncRunner:
+    handler = shared[0]
+    consumer = AsyncConsumer(handler, *transacting) if handler.transactional else None
+    if handler.batch or limiter or consumer:
+        return AsyncGroupingRunner(*shared, limiter=limiter, consumer=consumer)
+    return AsyncRunner(*shared)

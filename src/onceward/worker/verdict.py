@@ -1,0 +1,59 @@
+"""Decides what becomes of a message that failed, and tells whoever listens."""
+
+import logging
+import traceback
+
+from onceward import events
+from onceward.errors import Reject, RetryAfter
+from onceward.retrying import backoff
+from onceward.stores.delivery import Failure, Row
+from onceward.worker.handler import DEFAULT_RETRY, Handler
+
+log = logging.getLogger("onceward.worker")
+
+_MAX_ERROR_LENGTH = 8000
+
+
+def judge(handler: Handler, row: Row, error: BaseException) -> Failure:
+    attempts = row.attempts + 1
+    try:
+        delay = _delay(handler, row, error)
+    except Exception:
+        log.exception("The retry policy of %r failed; using the default.", handler.queue)
+        delay = DEFAULT_RETRY.next_delay(error, attempts, row.failing_for)
+    # The error's text may quote the payload, so it goes to the database and not the log.
+    log.log(
+        logging.ERROR if delay is None else logging.WARNING,
+        "Attempt %d of message %s on %r failed with %s; %s",
+        *(attempts, row.id, handler.queue, _locate(error)),
+        "it is dead" if delay is None else f"retrying in {delay:.3g} s",
+    )
+    event = "message.dead" if delay is None else "message.retrying"
+    events.emit(event, queue=handler.queue, id=row.id, key=row.key, attempt=attempts, error=error)
+    return Failure(row, attempts, _describe(error), delay, delay is None and handler.skips_dead)
+
+
+def _delay(handler: Handler, row: Row, error: BaseException) -> float | None:
+    if isinstance(error, Reject) or not isinstance(error, Exception):
+        return None
+    policy = handler.retry
+    if isinstance(error, RetryAfter):  # The handler has said both whether and when.
+        policy = policy.replace(on=RetryAfter, backoff=backoff.fixed(0))
+    delay = policy.next_delay(error, row.attempts + 1, row.failing_for)
+    if delay is not None and policy.on_retry:
+        policy.on_retry(row.attempts + 1, delay, error)
+    return delay
+
+
+def _describe(error: BaseException) -> str:
+    """The traceback, as text that any database can store."""
+    text = "".join(traceback.format_exception(error))
+    if len(text) > _MAX_ERROR_LENGTH:
+        text = f"{text[: _MAX_ERROR_LENGTH // 2]}\n[...]\n{text[-_MAX_ERROR_LENGTH // 2 :]}"
+    return text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
+
+
+def _locate(error: BaseException) -> str:
+    frames = list(traceback.walk_tb(error.__traceback__))
+    place = f" at {frames[-1][0].f_code.co_filename}:{frames[-1][1]}" if frames else ""
+    return type(error).__name__ + place
