@@ -34,13 +34,14 @@ class AsyncConsumer:
         self._settings = Settings(conflict, defaults.options | options | limit)
 
     async def run(self, rows: list[Row], argument: object) -> None:
+        begun = False
+
         async def handle(tx: AsyncTransaction) -> None:
             nonlocal begun
             begun = True
             await async_settle(self._function(tx, argument))
             tx._pending.calls += self._delivery.consuming(rows)
 
-        begun = False
         handle.__qualname__ = f"the handler of {self._delivery.queue!r}"
         try:
             await self._replay.run(self._settings, handle, (), {})

@@ -35,13 +35,14 @@ class Consumer:
         self._settings = Settings(conflict, defaults.options | options | limit)
 
     def run(self, rows: list[Row], argument: object) -> None:
+        begun = False
+
         def handle(tx: Transaction) -> None:
             nonlocal begun
             begun = True
             settle(self._function(tx, argument))
             tx._pending.calls += self._delivery.consuming(rows)
 
-        begun = False
         handle.__qualname__ = f"the handler of {self._delivery.queue!r}"
         try:
             self._replay.run(self._settings, handle, (), {})
