@@ -173,6 +173,12 @@ class Delivery:
         if calls:
             self._write(*calls)
 
+    def park_strays(self, lane: int, within: int) -> None:
+        """Park what a lost worker was still running when it parked the rest of the key."""
+        [strays] = self._read(("find_strays", self.queue, lane, within))
+        if positions := [position for (position,) in strays]:
+            self._write(("park", self.queue, [lane] * len(positions), positions))
+
     def _calls(
         self, name: str, rows: list[Row], *extras: Callable[[list[Row]], object]
     ) -> list[Call]:

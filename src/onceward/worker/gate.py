@@ -69,6 +69,12 @@ class Gate:
             self._update()
             return news
 
+    def probe_again(self) -> None:
+        """The turn to probe may have gone to a runner whose messages had been withdrawn."""
+        with self._lock:
+            if self._probing:
+                self._next_probe, self._probing = 0, False
+
     def resume(self) -> None:
         with self._lock:
             self._failed_probes = 0

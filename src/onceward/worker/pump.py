@@ -109,7 +109,10 @@ class Pump:
         return not self._on_trial
 
     def _take_back(self) -> None:
-        if grown := self.scheduler.take_back(drain(self.results.returned)):
+        returned = drain(self.results.returned)
+        if returned and self._gate.paused:
+            self._gate.probe_again()
+        if grown := self.scheduler.take_back(returned):
             self._feed.put(grown)
 
     def _make_room(self) -> float:

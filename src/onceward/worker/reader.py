@@ -53,6 +53,8 @@ class Reader:
             self.look_again()
 
     def recover(self, lanes: list[int]) -> None:
+        for lane in set(self._scheduler.parked.values()).intersection(lanes):
+            self._delivery.park_strays(lane, MAX_ROWS)
         self.recovering |= dict.fromkeys([*lanes, PARKED], MAX_ROWS)
         self._capacity = 0
         self._resize()

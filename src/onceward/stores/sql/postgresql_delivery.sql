@@ -174,6 +174,15 @@ with moved as (
 insert into onceward_holds (queue, hold, lane, due_at)
 select distinct $1, hold, lane, now() from parked on conflict do nothing;
 
+-- name: find_strays
+-- Among the first $3 messages of a lane, those that belong ahead of a parked one of their key.
+select position from (
+    select position, key from onceward_messages where lane = $2 and queue = $1 order by position limit $3
+) as message
+where position < (
+    select position from onceward_parked where queue = $1 and hold = message.key order by position desc limit 1
+);
+
 -- name: record_failure
 -- $6 is the wait before the next attempt; without one the message is dead.
 with failed as (

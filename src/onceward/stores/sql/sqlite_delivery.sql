@@ -99,6 +99,12 @@ select distinct queue, coalesce(key, char(127) || position), lane, julianday('no
 from onceward_messages where position in (select value from json_each(?3));
 delete from onceward_messages where position in (select value from json_each(?3));
 
+-- name: find_strays
+select position from (
+    select position, key from onceward_messages where lane = ?2 and queue = ?1 order by position limit ?3
+) as message
+where position < (select max(position) from onceward_parked where queue = ?1 and hold = message.key);
+
 -- name: record_failure
 -- ?6 is the wait before the next attempt; without one the message is dead.
 update onceward_parked set attempts = ?4, error = ?5, dead = ?6 is null, crashes = 0,

@@ -1,0 +1,166 @@
+"""What holds when worker processes come, go, freeze and die."""
+
+import os
+import signal
+import time
+from collections import Counter
+
+import pytest
+
+from onceward import Admin
+from onceward.admin import QueueStatus
+from tests.crew import Crew, by_key, fill
+from tests.support import count, query, wait_until
+
+
+@pytest.fixture
+def crew(db, url, tmp_path):
+    with Crew(url, tmp_path) as crew:
+        yield crew
+
+
+def shares(url):
+    """How many lanes each worker owns."""
+    owners = query(url, "select owner from onceward_lanes where owner is not null")
+    return sorted(Counter(owners).values())
+
+
+def lock_messages(tx):
+    """Keep every waiting message from being deleted until this transaction ends."""
+    tx.execute("update onceward_messages set crashes = crashes")
+
+
+def freeze(db, process):
+    def stop(tx):
+        tx.enqueue("other", 0)  # On SQLite, the process must not freeze with the one write lock.
+        process.send_signal(signal.SIGSTOP)
+        os.waitpid(process.pid, os.WUNTRACED)
+
+    db.run(stop)
+
+
+def test_a_handler_that_lasts_three_leases_runs_once(db, url, crew):
+    fill(db, 2, keys=1)
+    crew.start(lease=0.8, stuck_on=0)
+    crew.start(lease=0.8, stuck_on=0)
+    wait_until(lambda: crew.calls() and count(url, "onceward_workers") == 2)
+    time.sleep(3 * 0.8)
+    crew.release()
+    crew.wait_until_drained()
+    assert crew.payloads() == [0, 1]
+
+
+def test_a_worker_frozen_past_its_lease_starts_nothing_and_acknowledges_nothing(db, url, crew):
+    fill(db, 5, keys=1)
+    frozen = crew.start(stuck_on=0)
+    wait_until(crew.calls)
+    [lease] = query(url, "select id from onceward_workers")
+    freeze(db, frozen)
+    heir = crew.start(lease=30, down=True)  # It takes over, and deletes nothing.
+    wait_until(lambda: crew.calls(heir))
+    freeze(db, heir)  # So it keeps every lane.
+    crew.release()
+    frozen.send_signal(signal.SIGCONT)
+    wait_until(lambda: len(set(query(url, "select id from onceward_workers")) - {lease}) == 2)
+    frozen.terminate()
+    assert frozen.wait(10) == 0
+    assert crew.payloads(frozen) == [0]
+    assert count(url, "onceward_messages where queue = 'events'") == 5
+
+
+@pytest.mark.parametrize("parked", [False, True], ids=["in a lane", "parked"])
+def test_a_message_that_kills_its_process_is_dead_after_three_tries(db, crew, parked):
+    fill(db, 20, keys=5)
+    options = {"dies_on": 7, "fails_once_on": 2 if parked else None, "until_idle": True}
+    exits = [crew.start(**options).wait(20) for _ in range(4)]
+    assert exits == [-signal.SIGKILL] * 3 + [0]
+    assert crew.payloads().count(7) == 3
+    assert set(crew.payloads()) == set(range(20)) - {12, 17}
+    assert Admin(db).status()["events"] == QueueStatus(dead=1, blocked=2)
+
+
+def test_a_crash_repeats_only_a_moment_of_work_even_if_acknowledgements_stall(db, crew):
+    fill(db, 500, keys=1)
+    victim = crew.start(lease=1.5, stuck_on=0, pause=0.005)
+    wait_until(crew.calls)
+
+    def stall(tx):
+        lock_messages(tx)
+        crew.release()
+        time.sleep(0.5)
+        victim.kill()
+        victim.wait()
+
+    db.run(stall)
+    assert len(crew.calls(victim)) <= 2 + 0.05 / 0.005
+    assert crew.start(until_idle=True).wait(20) == 0
+    assert list(dict.fromkeys(crew.payloads())) == list(range(500))
+
+
+def test_a_slow_message_stays_ahead_of_its_parked_backlog_through_a_crash(db, url, crew):
+    fill(db, 17_000, keys=1)
+    victim = crew.start(stuck_on=0)
+    wait_until(lambda: count(url, "onceward_parked"))
+    victim.kill()
+    heir = crew.start()
+    wait_until(lambda: len(crew.calls(heir)) >= 100)
+    assert crew.payloads(heir)[:100] == list(range(100))
+
+
+def test_a_transactional_handler_applies_once_through_kills(db, url, crew):
+    query(url, "create table effects (turn integer, n integer)")
+    expected = fill(db, 200, keys=10)
+    for _ in range(2):
+        victim = crew.start(transactional=True, concurrency=3, pause=0.005)
+        wait_until(lambda victim=victim: len(crew.calls(victim)) >= 20)
+        victim.kill()
+    crew.start(transactional=True, concurrency=3)
+    crew.wait_until_drained()
+    effects = [n for (n,) in query(url, "select n from effects order by turn")]
+    assert by_key(effects, 10) == expected
+
+
+def test_workers_rebalance_as_they_come_and_go_in_order_and_with_no_repeat(db, url, crew):
+    expected = fill(db, 8000, keys=200)
+    slow = {"lease": 30, "pause": 0.02, "concurrency": 2}
+    workers = []
+    for fair in ([64], [32, 32], [21, 21, 22]):
+        workers.append(crew.start(**slow))
+        wait_until(lambda fair=fair: shares(url) == fair and crew.calls(workers[-1]))
+    workers[0].terminate()
+    assert workers[0].wait(10) == 0
+    wait_until(lambda: shares(url) == [32, 32])
+    crew.start(lease=30)
+    for worker in workers[1:]:
+        worker.terminate()
+    crew.wait_until_drained()
+    assert by_key(crew.payloads(), 200) == expected
+
+
+def test_sigterm_finishes_what_is_running_and_hands_over_without_waiting_for_the_lease(
+    db, url, crew
+):
+    fill(db, 3, keys=1)
+    leaving = crew.start(lease=600, stuck_on=0)
+    wait_until(crew.calls)
+    leaving.terminate()
+    heir = crew.start(lease=600)
+    wait_until(lambda: len(shares(url)) == 2 and shares(url)[0] == 1)
+    assert leaving.poll() is None
+    crew.release()
+    assert leaving.wait(10) == 0
+    crew.wait_until_drained()
+    assert (crew.payloads(leaving), crew.payloads(heir)) == ([0], [1, 2])
+
+
+def test_crashes_while_paused_blame_no_message(db, url, crew):
+    expected = fill(db, 6, keys=2)
+    for _ in range(4):
+        victim = crew.start(down=True, concurrency=1)
+        wait_until(lambda victim=victim: len(crew.calls(victim)) >= 2)
+        wait_until(lambda: not count(url, "onceward_messages where crashes > 0"))
+        victim.kill()
+    heir = crew.start(until_idle=True)
+    assert heir.wait(20) == 0
+    assert by_key(crew.payloads(heir), 2) == expected
+    assert {call.attempt for call in crew.calls()} == {1}

@@ -1,0 +1,111 @@
+"""Worker processes for tests to stop, freeze and kill. Each notes its calls in one shared file."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import defaultdict, namedtuple
+from pathlib import Path
+
+import onceward
+from tests.support import count, wait_until
+
+Call = namedtuple("Call", "pid key payload attempt")
+
+
+class Crew:
+    def __init__(self, url, folder):
+        self.url = url
+        self.folder = folder
+        self.processes = []
+        (folder / "calls").touch()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exc_info):
+        for process in self.processes:
+            process.kill()
+            process.wait()
+
+    def start(self, url=None, **options):
+        """Start a worker on the queue "events". The options are those of `work`."""
+        arguments = json.dumps({"url": url or self.url, "folder": str(self.folder)} | options)
+        command = [sys.executable, "-m", "tests.crew", arguments]
+        self.processes.append(subprocess.Popen(command, cwd=Path(__file__).parents[1]))
+        return self.processes[-1]
+
+    def calls(self, process=None):
+        """Every call of a handler so far, in the order in which they began."""
+        lines = (self.folder / "calls").read_text().split("\n")[:-1]
+        calls = [Call(*call) for call in json.loads(f"[{','.join(lines)}]")]
+        return [call for call in calls if process is None or call.pid == process.pid]
+
+    def payloads(self, process=None):
+        return [call.payload for call in self.calls(process)]
+
+    def release(self):
+        """Let the handlers that wait at `stuck_on` go on."""
+        (self.folder / "released").touch()
+
+    def wait_until_drained(self):
+        tables = ("onceward_messages", "onceward_parked")
+        wait_until(lambda: not any(count(self.url, table) for table in tables), 30)
+
+
+def fill(db, messages, keys):
+    """Enqueue the numbers below `messages`, and return the order that each key must see."""
+    db.run(lambda tx: tx.enqueue_many("events", range(messages), key=lambda n: n % keys))
+    return by_key(range(messages), keys)
+
+
+def by_key(numbers, keys):
+    lines = defaultdict(list)
+    for number in numbers:
+        lines[number % keys].append(number)
+    return lines
+
+
+def work(
+    url,
+    folder,
+    lease=0.5,
+    pause=0,
+    stuck_on=None,
+    fails_once_on=None,
+    dies_on=None,
+    down=False,
+    until_idle=False,
+    **options,
+):
+    calls = os.open(Path(folder, "calls"), os.O_WRONLY | os.O_APPEND)
+
+    def handle(message):
+        call = Call(os.getpid(), message.key, message.payload, message.attempt)
+        os.write(calls, f"{json.dumps(call)}\n".encode())
+        if down:
+            raise onceward.Unavailable("the destination is down")
+        if message.payload == stuck_on:
+            wait_until(Path(folder, "released").exists, 60)
+        if message.payload == fails_once_on and message.attempt == 1:
+            raise OSError
+        if message.payload == dies_on:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if pause:
+            time.sleep(pause)
+
+    def apply(tx, message):
+        tx.execute(f"insert into effects select count(*), {message.payload:d} from effects")
+        handle(message)
+
+    worker = onceward.Worker(onceward.Database(url), lease=lease)
+    at_once = onceward.retry(on=Exception, attempts=100, backoff=onceward.backoff.fixed(0))
+    function = apply if options.get("transactional") else handle
+    worker.handler("events", retry=at_once, **options)(function)
+    worker.run(until_idle=until_idle)
+
+
+if __name__ == "__main__":
+    work(**json.loads(sys.argv[1]))

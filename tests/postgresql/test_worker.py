@@ -1,0 +1,178 @@
+"""What a worker promises where transactions overlap, connections break and clocks differ."""
+
+import time
+
+import psycopg
+import pytest
+
+import onceward
+from onceward import Worker
+from onceward.stores._sync.pool import Pool
+from onceward.stores.delivery import Delivery, Failure, has_work
+from onceward.testing import Cut, FaultProxy
+from tests.crew import Crew, by_key, fill
+from tests.support import query, running, wait_until
+
+
+@pytest.fixture
+def url(postgres_url):
+    return postgres_url
+
+
+@pytest.fixture
+def crew(db, url, tmp_path):
+    with Crew(url, tmp_path) as crew:
+        yield crew
+
+
+@pytest.mark.parametrize(("end", "late"), [("commit", [4]), ("rollback", [])])
+def test_an_uncommitted_position_is_neither_waited_for_nor_lost(db, url, end, late):
+    worker, seen = Worker(db), []
+    worker.handler("events")(lambda message: seen.append(message.payload))
+    with running(worker), psycopg.connect(url) as slow:
+        onceward.join(slow).enqueue("events", 4, key="A")
+        db.run(lambda tx: tx.enqueue("events", 5, key="A"))
+        wait_until(lambda: seen == [5])
+        time.sleep(0.9)  # Three surveys, each a chance for the floor to rise past 4.
+        getattr(slow, end)()
+        db.run(lambda tx: tx.enqueue("events", 6, key="A"))
+        wait_until(lambda: 6 in seen)
+    assert seen == [5, *late, 6]
+
+
+def test_workers_outlive_a_crash_and_a_restart_of_the_database(postgres, db, crew):
+    expected = fill(db, 3000, keys=40)
+    workers = [crew.start(lease=1, pause=0.005) for _ in range(2)]
+    for stop in (postgres.crash, postgres.stop):
+        before = len(crew.calls())
+        wait_until(lambda before=before: len(crew.calls()) > before + 200)
+        stop()
+        postgres.start()
+    db.run(lambda tx: tx.enqueue("events", 3000, key=0))
+    expected[0].append(3000)
+    crew.wait_until_drained()
+    assert by_key(dict.fromkeys(crew.payloads()), 40) == expected
+    assert [worker.poll() for worker in workers] == [None, None]
+
+
+def keep_cutting(proxy):
+    cuts = [None]
+    for step in range(5, 17):
+        kind = (Cut.REQUEST_LOST, Cut.REPLY_LOST)[step % 2]
+        cuts.append(proxy.cut(kind, step=step, after=cuts[-1]))
+    return cuts[-1]
+
+
+def test_cut_connections_lose_repeat_and_reorder_nothing(db, url, crew):
+    expected = fill(db, 1000, keys=20)
+    with FaultProxy(url) as proxy:
+        worker = crew.start(proxy.url, lease=30, pause=0.005, fails_once_on=30)
+        wait_until(crew.calls)
+        last = keep_cutting(proxy)
+        wait_until(lambda: last.fired, 20)
+        crew.wait_until_drained()
+        assert worker.poll() is None
+    firsts = [call.payload for call in crew.calls() if call.attempt == 1]
+    assert by_key(firsts, 20) == expected
+    assert len(crew.calls()) == 1001
+
+
+def test_a_transactional_handler_applies_once_through_cut_connections(db, url, crew):
+    query(url, "create table effects (turn integer, n integer)")
+    expected = fill(db, 200, keys=10)
+    with FaultProxy(url) as proxy:
+        crew.start(proxy.url, lease=30, transactional=True, concurrency=3, pause=0.005)
+        wait_until(crew.calls)
+        last = keep_cutting(proxy)
+        wait_until(lambda: last.fired, 20)
+        crew.wait_until_drained()
+    effects = [n for (n,) in query(url, "select n from effects order by turn")]
+    assert by_key(effects, 10) == expected
+
+
+@pytest.mark.parametrize("skew", [-600, 600])
+def test_waits_ignore_time_zones_and_the_clients_clock(db, url, monkeypatch, skew):
+    true_ns = time.time_ns
+    monkeypatch.setattr(time, "time_ns", lambda: true_ns() + skew * 10**9)
+    monkeypatch.setattr(time, "time", lambda: true_ns() / 1e9 + skew)
+    zones = ["Pacific/Kiritimati", "Pacific/Pago_Pago"][:: 1 if skew > 0 else -1]
+    here, there = (onceward.Database(f"{url}?options=-cTimeZone%3D{zone}") for zone in zones)
+    worker, times = Worker(there), []
+
+    @worker.handler("events")
+    def handle(message):
+        times.append(time.monotonic())
+        if message.attempt == 1:
+            raise onceward.RetryAfter(0.4)
+
+    with here, there, running(worker):
+        times.append(time.monotonic())
+        here.run(lambda tx: tx.enqueue("events", "soon", delay=0.4))
+        here.run(lambda tx: tx.enqueue("events", "later", delay=300))
+        wait_until(lambda: len(times) == 3)
+    enqueued, first, second = times
+    assert first - enqueued >= 0.4
+    assert second - first >= 0.4
+    assert onceward.Admin(db).status()["events"].delayed == 1
+
+
+def test_no_statement_scans_a_backlog_that_the_statistics_do_not_know_of(db, url):
+    """Each step runs first on nearly empty tables, as in an idle worker, and keeps that plan."""
+    tables = ["onceward_messages", "onceward_parked", "onceward_holds", "onceward_delayed"]
+    for table in tables:
+        query(url, f"alter table {table} set (autovacuum_enabled = off)")
+    query(url, "vacuum analyze")
+    pool, lanes = Pool(db._store, 1), range(64)
+    delivery = Delivery(pool.run, "events", "00000000-0000-0000-0000-000000000001")
+    delivery.take_lease("test", 600)
+
+    def rows_read():
+        connection, _ = pool.acquire()
+        connection.execute("select pg_stat_force_next_flush()", None)
+        pool.release(connection, keep=True)
+        pool.run(("schema_version",))  # Its reply shows that the flush is over.
+        sql = f"""select sum(seq_tup_read + (
+            select sum(idx_tup_read) from pg_stat_user_indexes i where i.relid = t.relid
+        )) from pg_stat_user_tables t where relname = any(array{tables})"""
+        return query(url, sql)[0][0]
+
+    def cycle():
+        reads = {}
+
+        def step(function, *args):
+            before = rows_read()
+            result = function(*args)
+            reads[f"{len(reads)} {function.__name__}"] = rows_read() - before
+            return result
+
+        epoch = step(delivery.survey, lanes).epoch
+        step(has_work, pool.run, {"events": {}})
+        rows = step(delivery.read_lanes, dict.fromkeys(lanes, 0), epoch, [], 4, 4)
+        step(delivery.load_payloads, rows)
+        step(delivery.delete, rows[:1])
+        step(delivery.set_crashes, rows[1:], 1)
+        step(delivery.delete, rows[1:2])  # It has moved, so it is found through the index.
+        step(pool.run, *delivery.consuming(rows[2:3]))
+        step(delivery.park, rows[3:], [Failure(rows[3], 1, "error", 0)])
+        holds = step(delivery.take_holds, lanes, [], 2)
+        parked = step(delivery.read_parked, holds, 2)
+        step(delivery.load_payloads, parked)
+        step(delivery.set_crashes, parked, 1)
+        step(delivery.delete, parked)
+        step(delivery.end_holds, holds)
+        step(delivery.promote, lanes, 4)
+        return reads
+
+    try:
+        fill(db, 4, keys=1)
+        cycle()
+        fill(db, 20_000, keys=5000)
+        db.run(lambda tx: tx.enqueue_many("events", range(5000), delay=0.001))
+        epoch = delivery.survey(lanes).epoch
+        delivery.park(delivery.read_lanes(dict.fromkeys(range(32, 64), 0), epoch, [], 999, 20_000))
+        cycle()  # Steps once over the index entries of the rows that were just parked.
+        reads = cycle()
+        assert any(reads.values())
+        assert {step: rows for step, rows in reads.items() if rows > 200} == {}
+    finally:
+        pool.close()
