@@ -1,0 +1,160 @@
+"""One queue in memory, behaving as stores/sql/postgresql_delivery.sql does."""
+
+import math
+
+from msgspec.structs import replace
+
+from onceward.stores.delivery import Row, Survey, hold_of
+
+LANES = 3
+
+
+class Killed(BaseException):
+    """The worker died just before a write."""
+
+
+class Store:
+    def __init__(self):
+        self.now = 1.0
+        self.last_position = 0
+        self.open = {}  # Each open transaction's rows.
+        self.rows = {}  # Committed rows by position. A parked one has a `hold`.
+        self.holds = {}  # Each hold's lane, and when it is due: never, behind a dead message.
+        self.dead = set()
+        self.skipped = set()
+        self.leases = {}  # Whether each has expired.
+        self.owners = dict.fromkeys(range(LANES))
+        self.recovered = {}
+
+    def insert(self, transaction, key):
+        position = self.last_position = self.last_position + 1
+        lane = (ord(key) if key else position) % LANES
+        row = Row(lane, position, str(position), key, b"", None, 0, 0, None)
+        self.open.setdefault(transaction, []).append(row)
+        return row
+
+    def commit(self, transaction):
+        self.rows |= {row.position: row for row in self.open.pop(transaction)}
+
+    def select(self, test):
+        return [replace(row) for _, row in sorted(self.rows.items()) if test(row)]
+
+    def revive(self, position):
+        self.dead.remove(position)
+        row = self.rows[position]
+        row.attempts = 0
+        self.holds[row.hold] = row.lane, self.now
+
+
+class MemoryDelivery:
+    def __init__(self, store, lease):
+        self.store = store
+        self.lease = lease
+        self.writes_left = math.inf
+        store.leases[lease] = False
+
+    def survey(self, lanes):
+        store = self.store
+        due = min((at for lane, at in store.holds.values() if lane in lanes), default=math.inf)
+        next_hold = due - store.now if due < store.now + 1 else None
+        workers = sorted(store.leases.items())
+        return Survey(workers, next_hold, None, store.last_position, "", frozenset(store.open))
+
+    def evict_expired(self):
+        self._write()
+        self.store.leases = {lease: False for lease, gone in self.store.leases.items() if not gone}
+
+    def claim_lanes(self, share):
+        self._write()
+        store = self.store
+        free = [lane for lane, owner in store.owners.items() if owner not in store.leases]
+        for lane in free[: max(0, share - len(self._owned()))]:
+            store.recovered[lane] = store.owners[lane] is not None
+            store.owners[lane] = self.lease
+        return {lane: store.recovered[lane] for lane in self._owned()}
+
+    def release_lanes(self, lanes):
+        self._write()
+        self.store.owners |= dict.fromkeys(lanes)
+
+    def list_holds(self, lanes):
+        holds = self.store.holds.items()
+        return {hold: lane for hold, (lane, _) in holds if lane in lanes and hold[0] != "\x7f"}
+
+    def read_lanes(self, floors, epoch, skip, each, total):
+        found = []
+        for lane, floor in floors.items():
+            rows = self._lane(lane)
+            found += [r for r in rows if r.position > floor and r.position not in skip][:each]
+        return found[:total]
+
+    def take_holds(self, lanes, skip, limit):
+        self._write()
+        holds, now = self.store.holds, self.store.now
+        due = [h for h, (lane, at) in holds.items() if at <= now and lane in lanes]
+        taken = sorted(set(due) - set(skip), key=lambda hold: (holds[hold][1], hold))[:limit]
+        holds |= {hold: (holds[hold][0], now) for hold in taken}
+        return taken
+
+    def read_parked(self, holds, each):
+        return [row for hold in holds for row in self._parked(hold)[:each]]
+
+    def end_holds(self, holds):
+        self._write()
+        for hold in holds:
+            if not self._parked(hold):
+                del self.store.holds[hold]
+
+    def delete(self, rows):
+        self._write()
+        for row in self._stored(rows):
+            del self.store.rows[row.position]
+
+    def set_crashes(self, rows, crashes):
+        self._write()
+        for row in self._stored(rows):
+            row.crashes = crashes
+
+    def park(self, rows, failures=()):
+        self._write()
+        store = self.store
+        for row in self._stored(rows):
+            row.hold = hold_of(row)
+            store.holds.setdefault(row.hold, (row.lane, store.now))
+        for failure in failures:
+            row = store.rows[failure.row.position]
+            row.attempts, row.crashes = failure.attempts, 0
+            delay = math.inf if failure.delay is None else failure.delay
+            store.holds[row.hold] = row.lane, store.now + delay
+            if failure.delay is None:
+                store.dead.add(row.position)
+            if failure.skipped and row.key == row.hold:
+                store.skipped.add(row.position)
+                store.holds[row.hold] = row.lane, store.now
+                row.hold = f"\x7f{row.position}"
+                store.holds[row.hold] = row.lane, math.inf
+
+    def park_strays(self, lane, within):
+        rows = self._lane(lane)[:within]
+        self.park(
+            [r for r in rows if r.key and any(r.position < p.position for p in self._parked(r.key))]
+        )
+
+    def _write(self):
+        self.writes_left -= 1
+        if self.writes_left < 0:
+            raise Killed
+
+    def _owned(self):
+        return [lane for lane, owner in self.store.owners.items() if owner == self.lease]
+
+    def _lane(self, lane):
+        return self.store.select(lambda row: row.hold is None and row.lane == lane)
+
+    def _parked(self, hold):
+        return self.store.select(lambda row: row.hold == hold)
+
+    def _stored(self, rows):
+        """A statement misses a row that has moved since it was read."""
+        pairs = [(row, self.store.rows.get(row.position)) for row in rows]
+        return [stored for row, stored in pairs if stored and stored.hold == row.hold]
