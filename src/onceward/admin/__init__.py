@@ -1,13 +1,20 @@
 """The operator's API: what is in the queues, and what to do about it."""
 
 from collections import Counter, defaultdict
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
 
 from msgspec import Struct
 
+from onceward.admin.dead import DeadLetters, DeadMessage, Ids, NotDead, check_ids
+from onceward.errors import ConfigurationError
+from onceward.message.outgoing import check_queue
 from onceward.stores._sync.pool import Pool
-from onceward.stores.base import Call, Rows
+from onceward.stores.base import Rows
 from onceward.transactions import AsyncDatabase, Database
+
+__all__ = ["Admin", "DeadMessage", "NotDead", "QueueStatus"]
 
 
 class QueueStatus(Struct, frozen=True):
@@ -27,12 +34,39 @@ class Admin:
         self._policy = db._settings.upkeep
 
     def status(self) -> dict[str, QueueStatus]:
-        [rows] = self._run(("count_messages",))
+        with self._connected() as run:
+            [rows] = run(("count_messages",))
         counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         for queue, state, count in rows:
             counts[queue][state] += count
         return {queue: QueueStatus(**counts[queue]) for queue in sorted(counts)}
 
-    def _run(self, *calls: Call) -> list[Rows]:
+    def dead(self, queue: str, ids: Ids = (), *, payloads: bool = False) -> Iterator[DeadMessage]:
+        """The queue's dead messages, or only `ids`, read a page at a time in order of id."""
+        return self._describe(check_queue(queue), check_ids(ids), payloads)
+
+    def retry(self, queue: str, ids: Ids = (), *, all: bool = False) -> int:
+        """Give dead messages a fresh set of attempts, in their old places, and count them."""
+        return self._settle("retry", queue, ids, all)
+
+    def drop(self, queue: str, ids: Ids = (), *, all: bool = False) -> int:
+        """Delete dead messages for good, so that their keys go on, and count them."""
+        return self._settle("drop", queue, ids, all)
+
+    def _describe(self, queue: str, ids: list[str], payloads: bool) -> Iterator[DeadMessage]:
+        with self._connected() as run:
+            yield from DeadLetters(run, queue, ids).describe(payloads)
+
+    def _settle(self, action: str, queue: str, ids: Ids, everything: bool) -> int:
+        queue, wanted = check_queue(queue), check_ids(ids)
+        if bool(wanted) == (everything is True):
+            raise ConfigurationError(
+                f"Name the ids to {action}, or pass all=True for every dead message, but not both."
+            )
+        with self._connected() as run:
+            return DeadLetters(run, queue, wanted).settle(f"{action}_dead")
+
+    @contextmanager
+    def _connected(self) -> Iterator[Callable[..., list[Rows]]]:
         with closing(Pool(self._store, 1)) as pool:
-            return self._policy.call(pool.run, *calls, timeout=None)
+            yield partial(self._policy.call, pool.run, timeout=None)

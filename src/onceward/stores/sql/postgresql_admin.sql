@@ -17,3 +17,52 @@ union all
 select queue, 'workers', count(*) from onceward_workers where expires_at > now() group by 1
 union all
 select queue, 'ready', 0 from onceward_lanes where lane = 0;
+
+-- name: last_death
+-- What died later is left alone, so a write that is repeated cannot touch a new death.
+select max(failed_at) from onceward_parked where queue = $1 and dead;
+
+-- name: page_dead
+select id::text from onceward_parked
+where queue = $1 and dead and onceward_parked.id > $2 and failed_at <= $3
+order by onceward_parked.id limit $4;
+
+-- name: find_dead
+select id::text from onceward_parked where queue = $1 and dead and id = any($2::uuid[]);
+
+-- name: describe_dead
+-- Those behind a message are parked, or still in its lane.
+select id::text, message.key, attempts, error, extract(epoch from failed_at)::float8,
+    coalesce(unparked.waiting, 0) + (
+        select count(*) from onceward_parked as later
+        where later.queue = $1 and later.hold = message.hold and later.position > message.position
+    )
+from onceward_parked as message left join (
+    select key, count(*) as waiting from onceward_messages
+    where queue = $1
+        and lane in (select lane from onceward_parked where queue = $1 and dead and id = any($2::uuid[]))
+        and key in (select hold from onceward_parked where queue = $1 and dead and id = any($2::uuid[]))
+    group by key
+) as unparked on unparked.key = message.hold
+where queue = $1 and dead and id = any($2::uuid[]) order by message.id;
+
+-- name: read_dead
+select payload, headers from onceward_parked where queue = $1 and dead and id = $2;
+
+-- name: lock_dead
+-- A second operator waits here, and then finds nothing to do. It must not wake a hold that
+-- another message has died in since.
+select 1 from onceward_parked where queue = $1 and dead and id = any($2::uuid[]) order by id for update;
+
+-- name: wake_dead_holds
+-- Only the lane's worker deletes a hold, since it may be parking more behind it.
+update onceward_holds set due_at = now() where queue = $1 and hold in (
+    select hold from onceward_parked where queue = $1 and dead and id = any($2::uuid[]) and failed_at <= $3
+);
+
+-- name: retry_dead
+update onceward_parked set dead = false, attempts = 0, crashes = 0, first_failed_at = null
+where queue = $1 and dead and id = any($2::uuid[]) and failed_at <= $3;
+
+-- name: drop_dead
+delete from onceward_parked where queue = $1 and dead and id = any($2::uuid[]) and failed_at <= $3;
