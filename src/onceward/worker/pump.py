@@ -72,8 +72,10 @@ class Pump:
 
     def withdraw(self, lanes: set[int]) -> None:
         """Put back every message of these lanes that has not started."""
-        rows = self.scheduler.withdraw(lanes)
+        rows, parked = self.scheduler.withdraw(lanes), self.scheduler.parked
         self._uncount(rows)
+        # One that was running when its key was parked would be overtaken if it stayed in its lane.
+        self._delivery.park([row for row in rows if row.key in parked], [])
         self.scheduler.forget(rows)
         self.floors.of |= dict.fromkeys(lanes, 0)
 
