@@ -254,8 +254,8 @@ class Model(RuleBasedStateMachine):
 
         def waiting():
             stuck = [self.store.rows[position] for position in self.store.dead]
-            lines = {"b", *map(self.line_of, stuck + ([slow.row] if slow else []))}
-            return self.store.select(lambda row: self.line_of(row) not in lines)
+            lines = set(map(self.line_of, stuck + ([slow.row] if slow else [])))
+            return self.store.select(lambda row: row.key != "b" and self.line_of(row) not in lines)
 
         self.settle(waiting, slow, failing="b")
         assert not waiting(), "held up by another key"
@@ -288,10 +288,22 @@ class Model(RuleBasedStateMachine):
 
 def test_messages_are_kept_ordered_and_unblocked_under_any_schedule():
     options = settings(
-        max_examples=int(os.environ.get("ONCEWARD_MODEL_EXAMPLES", "100")),
+        max_examples=int(os.environ.get("ONCEWARD_MODEL_EXAMPLES", "200")),
         stateful_step_count=50,
         deadline=None,
         database=None,
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(seed(5)(lambda: Model()), settings=options)
+
+
+def test_a_message_put_back_after_its_key_was_evicted_stays_first_across_a_handover():
+    model = Model()
+    try:
+        model.begin("hold", backlog=["a"] * (BUFFER + 2))
+        model.wait(4)
+        assert "a" in model.store.holds
+        model.end_handler(0, "put back")
+        model.stop(0)
+    finally:
+        model.teardown()
