@@ -11,6 +11,8 @@ from decimal import Decimal
 import msgspec
 import pydantic
 import pytest
+import sqlalchemy
+from sqlalchemy.ext.asyncio import create_async_engine
 
 import onceward
 from onceward import Admin, Worker, backoff
@@ -147,6 +149,36 @@ def test_a_rate_holds_across_workers(db):
         wait_until(lambda: len(starts) == 60, timeout=30)
     # A bound from below only, which a slow machine cannot break.
     assert all(start - began > (n - 2) / 50 for n, start in enumerate(sorted(starts)))
+
+
+def test_a_rate_may_be_a_tiny_number(db):
+    fill(db, [1])
+    assert drain(db, repr, rate=1 / 86400) == QueueStatus()
+
+
+def test_a_broken_retry_policy_leaks_no_payload_into_the_log(db, caplog):
+    fill(db, ["s3cret"])
+
+    def handle(message):
+        if message.attempt == 1:
+            raise ValueError(message.payload)
+
+    worker = Worker(db)
+    worker.handler("events", retry=TWICE.replace(on_retry=lambda *_: 1 / 0))(handle)
+    worker.run(until_idle=True)
+    assert "failed with ZeroDivisionError" in caplog.text
+    assert "s3cret" not in caplog.text
+
+
+def test_a_transactional_handler_must_have_the_form_of_its_engine():
+    async def post(tx, message): ...
+
+    sync = onceward.Database(sqlalchemy.create_engine("sqlite:///unused.db"))
+    with pytest.raises(onceward.ConfigurationError, match="a plain def"):
+        Worker(sync).handler("events", transactional=True)(post)
+    twin = onceward.AsyncDatabase(create_async_engine("sqlite+aiosqlite:///unused.db"))
+    with pytest.raises(onceward.ConfigurationError, match="an async def"):
+        Worker(twin).handler("events", transactional=True)(lambda tx, message: None)
 
 
 def query_owners(db):

@@ -1,3 +1,4 @@
+from dataclasses import dataclass
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
@@ -73,6 +74,17 @@ def test_a_payload_that_contains_itself_is_refused():
 def test_a_refusal_names_its_cause(payload, cause):
     with pytest.raises(InvalidMessage, match=cause):
         codec.encode_all([payload])
+
+
+@dataclass(frozen=True)
+class Point:
+    x: int
+
+
+@pytest.mark.parametrize("payload", [{Point(1)}, frozenset([(Point(1),)]), [{Point(1): 2}]])
+def test_a_record_that_could_not_be_decoded_is_refused(payload):
+    with pytest.raises(InvalidMessage, match="key or in a set"):
+        codec.encode(payload)
 
 
 @pytest.mark.parametrize("key", ["", "x" * 256, "a\0b", "a\nb", "\x7f1", "\ud800", 1.5, True, b"a"])

@@ -39,6 +39,8 @@ def encode(payload: object) -> bytes:
         plain = False
     if not plain:
         data = _TAGGED + _encode_tagged(payload)
+        if b'"$dict"' in data or b'set":' in data:
+            _check_hashable(data)
     elif len(data) > 2 * MAX_DEPTH and data.count(b"{") + data.count(b"[") > MAX_DEPTH:
         _check_depth([payload])
     if len(data) > MAX_BYTES:
@@ -85,6 +87,16 @@ def decode(data: bytes) -> Any:
     if data[0] == 126:  # _TAGGED
         return _untag(_from_json(data[1:]))
     return _from_json(data)
+
+
+def _check_hashable(data: bytes) -> None:
+    try:
+        decode(data)
+    except TypeError:
+        raise InvalidMessage(
+            "A dataclass or model comes back as a dict, so it cannot be a dict's key or in a set. "
+            "Use a list."
+        ) from None
 
 
 def _check_depth(values: Sequence[Any]) -> None:

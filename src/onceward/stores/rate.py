@@ -16,7 +16,7 @@ _PERIODS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 def per_second(rate: object) -> float:
     """From a number a second, or text such as "100/m"."""
-    found = re.fullmatch(r"(\d+(?:\.\d+)?)(?:/([smhd]))?", str(rate).strip().lower())
+    found = re.fullmatch(r"(\d+(?:\.\d+)?(?:e-\d+)?)(?:/([smhd]))?", str(rate).strip().lower())
     value = float(found[1]) / _PERIODS[found[2] or "s"] if found else 0
     if not 0 < value < math.inf:
         raise ConfigurationError(

@@ -18,8 +18,11 @@ def judge(handler: Handler, row: Row, error: BaseException) -> Failure:
     attempts = row.attempts + 1
     try:
         delay = _delay(handler, row, error)
-    except Exception:
-        log.exception("The retry policy of %r failed; using the default.", handler.queue)
+    except Exception as fault:  # No traceback: it would include the handler's error.
+        log.error(
+            "The retry policy of %r failed with %s; using the default.",
+            *(handler.queue, _locate(fault)),
+        )
         delay = DEFAULT_RETRY.next_delay(error, attempts, row.failing_for)
     # The error's text may quote the payload, so it goes to the database and not the log.
     log.log(

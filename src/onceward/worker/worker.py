@@ -47,13 +47,24 @@ class Worker:
                 )
             if self._shift:
                 raise ConfigurationError("The worker is running. Add handlers before it starts.")
-            handler = self._handlers[queue] = Handler(queue, function, options)
+            handler = Handler(queue, function, options)
+            self._check_form(handler)
             handler.function = self._db._store.around_handler(function)
+            self._handlers[queue] = handler
             return function
 
         if not isinstance(queue, str):
             raise ConfigurationError('Name the queue, as in @worker.handler("billing").')
         return register
+
+    def _check_form(self, handler: Handler) -> None:
+        """An ORM lends connections of one form, so the other would pause the queue for good."""
+        needs_async = isinstance(self._db, AsyncDatabase)
+        if handler.transactional and self._db._store.lent and handler.is_async != needs_async:
+            form = "an async def" if needs_async else "a plain def"
+            raise ConfigurationError(
+                f"A transactional handler borrows this database's connections, so make it {form}."
+            )
 
     def relay(self, queue: str, url: str, **options: Unpack[HandlerOptions]) -> None:
         """Deliver each message of `queue` to the destination at `url`."""
