@@ -29,7 +29,7 @@ else:
     _HOMES = {
         "admin": "Admin",
         "config": "load_policies load_transactions",
-        "errors": "CircuitOpen HandlerTimeout KeyReused ReservationExpired RetryAfter "
+        "errors": "CircuitOpen HandlerTimeout KeyReused NotDead ReservationExpired RetryAfter "
         "ConfigurationError InvalidMessage MissingDriver OncewardError OutcomeUnknown "
         "Reject SchemaError TransactionEnded TransactionError TransactionTimeout Unavailable",
         "message": "Message",

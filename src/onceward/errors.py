@@ -66,6 +66,10 @@ class HandlerTimeout(OncewardError, TimeoutError):
     """A handler ran past its `timeout`, which counts as a failed attempt."""
 
 
+class NotDead(OncewardError, LookupError):
+    """An id names no dead message of the queue. Nothing was changed."""
+
+
 class KeyReused(NeverRetried):
     """A `once` key came again with other arguments. Nothing ran."""
 

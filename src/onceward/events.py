@@ -45,7 +45,12 @@ def emit(name: str, /, **fields: object) -> None:
     for subscription in _subscriptions:
         try:
             subscription.listener(name, fields)
-        except Exception:
+        except Exception as error:
             import logging  # slow to import, and seldom needed
+            import traceback
 
-            logging.getLogger(__name__).exception("A listener failed on the event %r", name)
+            # Only the frames: the text of its error, or of the one it was told of, may hold data.
+            frames = "".join(traceback.format_tb(error.__traceback__))
+            logging.getLogger(__name__).error(
+                "A listener failed on the event %r with %s\n%s", name, type(error).__name__, frames
+            )

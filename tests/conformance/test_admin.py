@@ -7,8 +7,8 @@ from uuid import uuid4
 import pytest
 
 import onceward
-from onceward import Admin, ConfigurationError, Worker, backoff
-from onceward.admin import NotDead, QueueStatus
+from onceward import Admin, ConfigurationError, NotDead, Worker, backoff
+from onceward.admin import QueueStatus
 from onceward.stores._sync.pool import Pool
 from tests.support import count, deliver, query, running, wait_until
 

@@ -7,14 +7,14 @@ from functools import partial
 
 from msgspec import Struct
 
-from onceward.admin.dead import DeadLetters, DeadMessage, Ids, NotDead, check_ids
+from onceward.admin.dead import DeadLetters, DeadMessage, Ids, check_ids
 from onceward.errors import ConfigurationError
 from onceward.message.outgoing import check_queue
 from onceward.stores._sync.pool import Pool
 from onceward.stores.base import Rows
 from onceward.transactions import AsyncDatabase, Database
 
-__all__ = ["Admin", "DeadMessage", "NotDead", "QueueStatus"]
+__all__ = ["Admin", "DeadMessage", "QueueStatus"]
 
 
 class QueueStatus(Struct, frozen=True):

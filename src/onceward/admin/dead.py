@@ -7,7 +7,7 @@ from uuid import UUID
 
 import msgspec
 
-from onceward.errors import ConfigurationError, OncewardError
+from onceward.errors import ConfigurationError, NotDead
 from onceward.message import codec
 from onceward.stores.base import Rows
 
@@ -15,10 +15,6 @@ Ids = str | UUID | Iterable[str | UUID]
 
 PAGE = 500
 _MAX_IDS_IN_ERROR = 10
-
-
-class NotDead(OncewardError, LookupError):
-    """An id names no dead message of the queue. Nothing was changed."""
 
 
 class DeadMessage(msgspec.Struct, frozen=True):

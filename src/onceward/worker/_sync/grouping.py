@@ -101,6 +101,8 @@ class GroupingRunner(Runner):
         else:
             if self._consumer:
                 self._results.acked.append(rows)
+                if self._feed.empty():
+                    self._results.wake.set()
             else:
                 self._results.done.extend(rows)
         if not self._gate.announced:
