@@ -38,6 +38,7 @@ def drain_beside_dead_key(server):
         worker.handler("events")(reject)
         worker.run(until_idle=True)
         assert count(url, "onceward_parked") == 1_000_000
+        query(url, "vacuum analyze")  # Or autovacuum's one pass would share the two cores.
         server.execute("checkpoint")
         fill(db, payloads(BACKLOG))
         return drain_rate(db, BACKLOG)

@@ -25,6 +25,7 @@ class Store:
         self.leases = {}  # Whether each has expired.
         self.owners = dict.fromkeys(range(LANES))
         self.recovered = {}
+        self.floors = {}
 
     def insert(self, transaction, key):
         position = self.last_position = self.last_position + 1
@@ -64,18 +65,19 @@ class MemoryDelivery:
         self._write()
         self.store.leases = {lease: False for lease, gone in self.store.leases.items() if not gone}
 
-    def claim_lanes(self, share):
+    def claim_lanes(self, share, epoch):
         self._write()
         store = self.store
         free = [lane for lane, owner in store.owners.items() if owner not in store.leases]
         for lane in free[: max(0, share - len(self._owned()))]:
             store.recovered[lane] = store.owners[lane] is not None
             store.owners[lane] = self.lease
-        return {lane: store.recovered[lane] for lane in self._owned()}
+        return [(lane, store.recovered[lane], store.floors.get(lane, 0)) for lane in self._owned()]
 
-    def release_lanes(self, lanes):
+    def release_lanes(self, floors, epoch):
         self._write()
-        self.store.owners |= dict.fromkeys(lanes)
+        self.store.owners |= dict.fromkeys(floors)
+        self.store.floors |= floors
 
     def list_holds(self, lanes):
         holds = self.store.holds.items()

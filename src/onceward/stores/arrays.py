@@ -13,7 +13,7 @@ import msgspec
 # The parameter's bytes, and 1 if they are in binary form.
 Encoder = Callable[[list[Any]], tuple[bytes, int]]
 
-_BYTEA, _TEXT, _UUID = 17, 25, 2950
+_BYTEA, _TEXT, _TID, _UUID = 17, 25, 27, 2950
 _header = struct.Struct("!5i").pack
 _length = struct.Struct("!i").pack
 _NULL = _length(-1)
@@ -26,7 +26,7 @@ def array_encoders(sql: str) -> dict[int, Encoder]:
 
 
 def _literal(values: list[Any]) -> tuple[bytes, int]:
-    """For numbers and row addresses, which JSON writes as PostgreSQL does."""
+    """For numbers, which JSON writes as PostgreSQL does."""
     return b"{%b}" % msgspec.json.encode(values)[1:-1], 0
 
 
@@ -50,4 +50,8 @@ def _uuids(values: list[Any]) -> tuple[bytes, int]:
     return _header(1, 0, _UUID, len(values), 1) + items, 1
 
 
-_ENCODERS: dict[str, Encoder] = {"bytea": _bytes, "text": _texts, "uuid": _uuids}
+def _addresses(values: list[Any]) -> tuple[bytes, int]:
+    return _header(1, 0, _TID, len(values), 1) + _length(6).join([b"", *values]), 1
+
+
+_ENCODERS: dict[str, Encoder] = {"tid": _addresses, "bytea": _bytes, "text": _texts, "uuid": _uuids}

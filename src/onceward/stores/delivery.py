@@ -29,7 +29,7 @@ class Row(Struct, gc=False):
     # How many workers died while they were known to hold it.
     crashes: int
     # Where the row lay when it was read, if the store has a shortcut to it.
-    address: str | None
+    address: bytes | None
     # The rest belong to a parked message.
     hold: str | None = None
     attempts: int = 0
@@ -104,16 +104,16 @@ class Delivery:
     def evict_expired(self) -> None:
         self._write(("evict_workers", self.queue, self.lease))
 
-    def claim_lanes(self, share: int) -> dict[int, bool]:
-        """Own up to `share` lanes. Returns all now owned, and whether their last owner died."""
-        calls = (
+    def claim_lanes(self, share: int, epoch: str) -> Rows:
+        """Own up to `share` lanes. Returns each one owned, if its last owner died, and a floor."""
+        return self._write(
             ("claim_lanes", self.queue, self.lease, share),
-            ("list_lanes", self.queue, self.lease),
-        )
-        return dict(self._write(*calls)[-1])
+            ("list_lanes", self.queue, self.lease, epoch),
+        )[-1]
 
-    def release_lanes(self, lanes: Collection[int]) -> None:
-        self._write(("release_lanes", self.queue, self.lease, list(lanes)))
+    def release_lanes(self, floors: Mapping[int, int], epoch: str) -> None:
+        lanes = (list(floors), list(floors.values()))
+        self._write(("release_lanes", self.queue, self.lease, *lanes, epoch))
 
     def list_holds(self, lanes: Collection[int]) -> dict[str, int]:
         return dict(self._read(("list_holds", self.queue, list(lanes)))[0])

@@ -31,6 +31,12 @@ class Floors:
         elif self._next is None:
             self._next = last_position, writers
 
+    def lower(self, unread: Iterable[Row]) -> None:
+        """Go back for messages that were read and then let go."""
+        for row in unread:
+            if row.hold is None:
+                self.of[row.lane] = min(self.of[row.lane], row.position - 1)
+
     def above(self, held: Iterable[Row]) -> list[int]:
         """The positions that a read would return a second time."""
         floors = self.of

@@ -77,7 +77,7 @@ class Pump:
         # One that was running when its key was parked would be overtaken if it stayed in its lane.
         self._delivery.park([row for row in rows if row.key in parked], [])
         self.scheduler.forget(rows)
-        self.floors.of |= dict.fromkeys(lanes, 0)
+        self.floors.lower(rows)
 
     def end_trial(self) -> None:
         if self._on_trial:

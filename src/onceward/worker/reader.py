@@ -9,7 +9,7 @@ from onceward.worker.floors import Floors
 from onceward.worker.scheduler import Scheduler
 
 MAX_ROWS = 16_384
-MAX_BYTES = 32 * 1024 * 1024
+MAX_BYTES = 16 * 1024 * 1024
 # In a recovery, this stands beside the lanes for all parked messages.
 PARKED = -1
 
@@ -29,7 +29,8 @@ class Reader:
         self._runners = runners
         self._capacity = MAX_ROWS
         self._limit = _MAX_READ
-        self._backlogged = 0
+        self._backlogged: set[int] = set()
+        self._reads = 0
         self._interval = _FIRST_POLL
         self._read_at = 0.0
         self.lanes_due = 0.0
@@ -92,24 +93,36 @@ class Reader:
         # Before the read, so that a wake-up that comes during it is not lost.
         self.lanes_due = monotonic() + self._interval
         self._interval = min(2 * self._interval, _LAST_POLL)
+        ahead = self._too_far_ahead(lanes)
+        lanes = [lane for lane in lanes if lane not in ahead]
         first = randrange(len(lanes))  # Whichever lanes come last may find no room.
         floors = {lane: self._floors.of[lane] for lane in lanes[first:] + lanes[:first]}
         skip = self._floors.above(self._scheduler.held.values())
         room = self._room()
-        each = max(1, room // (self._backlogged or len(lanes)))
+        each = max(1, room // (len(self._backlogged.intersection(lanes)) or len(lanes)))
         found = self._delivery.read_lanes(floors, self._floors.epoch, skip, each, room + 1)
         rows = self._hold(found[:room])
         cut = len(rows) < len(found)
         more = self._floors.advance(lanes, rows, each, cut)
-        self._backlogged = min(2 * self._backlogged, len(lanes)) if cut else len(more)
-        if rows:
+        self._backlogged = more | ahead
+        if rows or ahead:
             self._interval = _FIRST_POLL
-            self.lanes_due = min(self.lanes_due, 0 if more else monotonic() + _FIRST_POLL)
+            self.lanes_due = min(self.lanes_due, 0 if more or ahead else monotonic() + _FIRST_POLL)
         if self.recovering:
             for row in rows:
                 self._count_recovered(row.lane, 1)
             for lane in set(lanes) - more:
                 self.recovering.pop(lane, None)
+
+    def _too_far_ahead(self, lanes: list[int]) -> set[int]:
+        """The backlogged lanes that sit out three reads in four, for the others to catch up.
+
+        Neighbouring rows belong to different lanes. If those drift apart in a long backlog,
+        the server fetches and rewrites each page once for every lane.
+        """
+        self._reads += 1
+        by_floor = sorted(self._backlogged.intersection(lanes), key=self._floors.of.__getitem__)
+        return set(by_floor[(len(by_floor) + 1) // 2 :]) if self._reads % 4 else set()
 
     def _read_parked(self, lanes: list[int]) -> None:
         self.holds_due = math.inf

@@ -27,6 +27,8 @@ class Scheduler:
         # Each parked key, with its lane. Its later messages must be parked too.
         self.parked: dict[str, int] = {}
         self.large: dict[int, int] = {}
+        # Making a chain for each message would keep the garbage collector busy.
+        self._spare: list[Chain] = []
 
     def hold(self, rows: list[Row]) -> None:
         """Take charge of messages that were just read."""
@@ -60,13 +62,13 @@ class Scheduler:
 
     def start(self, rows: list[Row]) -> list[Chain]:
         """Add messages to their chains. Returns the new chains, which need a runner."""
-        chains = self.chains
+        chains, spare = self.chains, self._spare
         new = []
         for row in rows:
             name = row.hold or row.key or row.position
             chain = chains.get(name)
             if chain is None:
-                chain = chains[name] = Chain()
+                chain = chains[name] = spare.pop() if spare else Chain()
                 chain.name = name
                 new.append(chain)
             chain.append(row)
@@ -81,6 +83,7 @@ class Scheduler:
                 grown.append(chain)
             else:
                 del chains[chain.name]
+                self._spare.append(chain)
         return grown
 
     def fail(self, row: Row) -> list[Row]:

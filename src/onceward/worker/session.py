@@ -153,17 +153,17 @@ class Session:
             self._claim(share)
 
     def _claim(self, share: int) -> None:
-        owned = self._delivery.claim_lanes(share)
-        if not (new := [lane for lane in owned if lane not in self._lanes]):
-            return
         pump = self._pump
+        owned = self._delivery.claim_lanes(share, pump.floors.epoch)
+        if not (new := {lane: floor for lane, _, floor in owned if lane not in self._lanes}):
+            return
         pump.scheduler.parked |= self._delivery.list_holds(new)
-        pump.floors.of |= dict.fromkeys(new, 0)
+        pump.floors.of |= new
         self._lanes += new
         pump.reader.look_again()
         pump.reader.expect_hold(0)
         pump.reader.delayed_due = 0
-        if recovered := [lane for lane in new if owned[lane]]:
+        if recovered := [lane for lane, orphaned, _ in owned if orphaned and lane in new]:
             pump.reader.recover(recovered)
             queue = self._handler.queue
             log.warning("Took over %d lanes of %r from a lost worker", len(recovered), queue)
@@ -178,7 +178,7 @@ class Session:
         pump = self._pump
         pump.withdraw(self._leaving)
         if free := self._leaving - pump.scheduler.busy_lanes():
-            self._delivery.release_lanes(free)
+            self._delivery.release_lanes({n: pump.floors.of[n] for n in free}, pump.floors.epoch)
             self._leaving -= free
             pump.scheduler.release(free)
             for lane in free:

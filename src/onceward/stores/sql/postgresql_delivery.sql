@@ -45,10 +45,13 @@ where queue = $1 and (lane, coalesce(owner::text, '')) in (
 );
 
 -- name: list_lanes
-select lane, recovered from onceward_lanes where queue = $1 and owner = $2;
+select lane, recovered, case when epoch = $3 then floor else 0 end from onceward_lanes
+where queue = $1 and owner = $2;
 
 -- name: release_lanes
-update onceward_lanes set owner = null where queue = $1 and owner = $2 and lane = any($3::smallint[]);
+update onceward_lanes
+set owner = null, floor = ($4::bigint[])[array_position($3::smallint[], lane)], epoch = $5
+where queue = $1 and owner = $2 and lane = any($3::smallint[]);
 
 -- name: last_position
 -- The text changes when the server restarts, recovers from a crash or is replaced.
@@ -68,7 +71,7 @@ where relation = 'onceward_messages'::regclass and mode = 'RowExclusiveLock'
 -- would hide reused positions. A large payload is left for read_payloads.
 select message.* from unnest($2::smallint[], $3::bigint[]) as start (lane, floor), lateral (
     select lane, position, id::text, key, case when octet_length(payload) <= $7 then payload end,
-        headers, octet_length(payload), crashes, ctid::text
+        headers, octet_length(payload), crashes, ctid
     from onceward_messages
     where lane = start.lane and queue = $1 and position > start.floor
         and position not in (select unnest($4::bigint[]))
@@ -244,7 +247,7 @@ update onceward_holds set due_at = now() where ctid = any(array(
 -- name: read_parked
 select message.* from unnest($2::text[]) as wanted (hold), lateral (
     select lane, position, id::text, key, case when octet_length(payload) <= $4 then payload end,
-        headers, octet_length(payload), crashes, null::text, hold, attempts,
+        headers, octet_length(payload), crashes, null::tid, hold, attempts,
         coalesce(extract(epoch from now() - first_failed_at)::float8, 0)
     from onceward_parked where queue = $1 and hold = wanted.hold order by position limit $3
 ) as message;

@@ -147,5 +147,8 @@ create table onceward_lanes (
     lane smallint not null,
     owner uuid,
     recovered boolean not null default false,
+    -- Where the last owner had got to, in which life of the server.
+    floor bigint not null default 0,
+    epoch text not null default '',
     primary key (queue, lane)
 );

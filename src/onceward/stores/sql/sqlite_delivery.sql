@@ -36,9 +36,11 @@ where queue = ?1 and lane in (
 );
 
 -- name: list_lanes
-select lane, recovered from onceward_lanes where queue = ?1 and owner = ?2;
+select lane, recovered, case when epoch = ?3 then floor else 0 end from onceward_lanes
+where queue = ?1 and owner = ?2;
 
 -- name: release_lanes
+-- Deleted rows do not linger here, so the next owner needs no floor.
 update onceward_lanes set owner = null
 where queue = ?1 and owner = ?2 and lane in (select value from json_each(?3));
 

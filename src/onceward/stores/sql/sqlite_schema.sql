@@ -130,5 +130,8 @@ create table onceward_lanes (
     lane integer not null,
     owner text,
     recovered integer not null default 0,
+    -- Where the last owner had got to, in which life of the server.
+    floor integer not null default 0,
+    epoch text not null default '',
     primary key (queue, lane)
 ) without rowid;
