@@ -11,8 +11,9 @@ class Dialect:
     def __init__(self, name: str) -> None:
         self.name = name
         schema = _read(f"{name}_schema")
-        self.statements = schema | _read(f"{name}_transactions") | _read(f"{name}_delivery")
-        self.statements |= _read(f"{name}_admin")
+        self.statements = schema.copy()
+        for part in ("transactions", "delivery", "mail", "admin"):
+            self.statements |= _read(f"{name}_{part}")
         # The names of the statements that create the schema, in order.
         self.schema = list(schema)
 

@@ -152,3 +152,36 @@ create table onceward_lanes (
     epoch text not null default '',
     primary key (queue, lane)
 );
+
+-- name: create_mail
+-- The latest outcome for each recipient of each mail. A settled one is never tried again.
+create table onceward_mail (
+    number bigint generated always as identity,
+    created_at timestamptz not null default now(),
+    updated_at timestamptz not null default now(),
+    message uuid not null,
+    attempts integer not null default 0,
+    doubts integer not null default 0,
+    settled boolean not null default false,
+    blames_address boolean not null default false,
+    recipient text collate "C" not null,
+    address text collate "C" not null,
+    message_id text collate "C" not null,
+    state text not null,
+    turn text not null,
+    reply text,
+    primary key (message, recipient)
+) with (fillfactor = 70);
+
+-- name: index_mail_address
+create index onceward_mail_address on onceward_mail (address, number);
+
+-- name: index_mail_age
+create index onceward_mail_age on onceward_mail (created_at);
+
+-- name: create_suppressed
+create table onceward_suppressed (
+    address text collate "C" primary key,
+    reason text not null,
+    created_at timestamptz not null default now()
+);

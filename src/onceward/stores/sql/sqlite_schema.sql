@@ -135,3 +135,36 @@ create table onceward_lanes (
     epoch text not null default '',
     primary key (queue, lane)
 ) without rowid;
+
+-- name: create_mail
+-- The latest outcome for each recipient of each mail. A settled one is never tried again.
+create table onceward_mail (
+    number integer primary key,
+    created_at real not null default (julianday('now')),
+    updated_at real not null default (julianday('now')),
+    message text not null,
+    attempts integer not null default 0,
+    doubts integer not null default 0,
+    settled integer not null default 0,
+    blames_address integer not null default 0,
+    recipient text not null,
+    address text not null,
+    message_id text not null,
+    state text not null,
+    turn text not null,
+    reply text,
+    unique (message, recipient)
+);
+
+-- name: index_mail_address
+create index onceward_mail_address on onceward_mail (address);
+
+-- name: index_mail_age
+create index onceward_mail_age on onceward_mail (created_at);
+
+-- name: create_suppressed
+create table onceward_suppressed (
+    address text primary key,
+    reason text not null,
+    created_at real not null default (julianday('now'))
+);

@@ -1,0 +1,55 @@
+"""What became of one recipient of one mail, and when that counts against the address."""
+
+import re
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec import Struct
+
+from onceward import events
+from onceward.stores.base import Rows
+
+State = Literal["sending", "accepted", "deferred", "failed", "unknown", "suppressed", "bounced"]
+
+# No such mailbox or domain, bad syntax, moved, null MX, disabled. 5.1.7 and 5.1.8 are the sender.
+_ADDRESS_STATUSES = frozenset({"5.1.1", "5.1.2", "5.1.3", "5.1.6", "5.1.10", "5.2.1"})
+_FAILURES_TO_SUPPRESS = 3
+
+
+class Outcome(Struct, frozen=True):
+    state: State
+    reply: str
+    # Whether trying this recipient again is out of the question.
+    settled: bool = False
+    blames_address: bool = False
+
+
+def blames_address(status: str | None) -> bool:
+    """For an enhanced status code, such as 5.1.1."""
+    return status in _ADDRESS_STATUSES
+
+
+def status_in(reply: str) -> str | None:
+    found = re.match(r"\d{3}[ -]#?(\d\.\d{1,3}\.\d{1,3})\b", reply)
+    return found[1] if found else None
+
+
+def address_of(recipient: str) -> str:
+    """The form in which the log and the suppression list compare addresses."""
+    return recipient.replace('"', "").lower()
+
+
+def count_failure(run: Callable[..., list[Rows]], message: str, recipient: str, reply: str) -> bool:
+    """Suppress the address if this recorded failure is one of three in a row. Say if that is new.
+
+    The count is read from the log, in the order of sending. An acceptance breaks a run only
+    for as long as it has not bounced, so it does not matter how late a bounce comes.
+    """
+    address = address_of(recipient)
+    [verdicts] = run(("recent_verdicts", address, message, recipient))
+    if "x" * _FAILURES_TO_SUPPRESS not in "".join("x" if bad else " " for (bad,) in verdicts):
+        return False
+    [added] = run(("suppress", address, f"Three failures in a row, the last: {reply}"))
+    if added:
+        events.emit("mail.suppressed", address=address)
+    return bool(added)
