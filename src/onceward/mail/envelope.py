@@ -19,6 +19,7 @@ class Envelope(msgspec.Struct, frozen=True):
     sender: str
     recipients: list[str]
     content: bytes
+    message_id: str
     smtputf8: bool = False
 
     def __post_init__(self) -> None:
@@ -54,7 +55,8 @@ def seal(original: EmailMessage) -> Envelope:
         content = message.as_bytes(policy=policy.SMTP.clone(cte_type="7bit", utf8=smtputf8))
     except (MessageError, UnicodeError, LookupError) as error:
         raise InvalidMessage(f"The mail cannot be encoded: {error}") from error
-    return Envelope(senders[0], addresses_in(original, "To", "Cc", "Bcc"), content, smtputf8)
+    recipients = addresses_in(original, "To", "Cc", "Bcc")
+    return Envelope(senders[0], recipients, content, str(message["Message-ID"]), smtputf8)
 
 
 def _check_headers(message: EmailMessage) -> None:
