@@ -88,6 +88,10 @@ class RetryAfter(Exception):
         self.seconds = seconds
 
 
+class Postponed(RetryAfter):
+    """A destination's own rate limit: the message waits, and no attempt is spent."""
+
+
 class CircuitOpen(OncewardError, RetryAfter):
     """A circuit breaker refused the attempt. Its next trial is `seconds` away."""
 

@@ -41,6 +41,9 @@ def relay(
     db: DbOption = None,
     until_idle: UntilIdle = False,
     concurrency: Annotated[int, typer.Option(help="Deliveries at a time.")] = 8,
+    rate: Annotated[
+        str | None, typer.Option(help="Deliveries a second across all relays, or as 100/m.")
+    ] = None,
     lease: Annotated[
         float, typer.Option(help="Seconds until another relay takes over if this one dies.")
     ] = 15,
@@ -51,7 +54,7 @@ def relay(
     _log_to_stderr()
     with open_briefly(db) if until_idle else Database(required(db)) as database:
         worker = Worker(database, lease=lease)
-        worker.relay(queue, destination, concurrency=concurrency)
+        worker.relay(queue, destination, concurrency=concurrency, rate=rate)
         worker.run(until_idle=until_idle)
 
 

@@ -9,12 +9,14 @@ from onceward.errors import ConfigurationError
 
 if TYPE_CHECKING:
     from onceward.message import Message
+    from onceward.stores.base import Store
 
 __all__ = ["Destination", "open_destination"]
 
 _OPENERS = {
-    "smtp": "onceward.destinations.smtp:SmtpDestination",
-    "smtps": "onceward.destinations.smtp:SmtpDestination",
+    "smtp": "onceward.destinations.mail:MailDestination",
+    "smtps": "onceward.destinations.mail:MailDestination",
+    "sendmail": "onceward.destinations.mail:MailDestination",
 }
 
 
@@ -30,11 +32,14 @@ class Destination(Protocol):
         """Release connections. Called when no delivery is running."""
 
 
-def open_destination(url: str) -> Destination:
-    """Check `url` and return its destination, which connects on first use."""
+def open_destination(url: str, store: Store) -> Destination:
+    """Check `url` and return its destination, which connects on first use.
+
+    `store` is where the destination may keep records of its own.
+    """
     scheme = url.partition("://")[0].lower()
     if scheme not in _OPENERS:
         known = " or ".join(f"{name}://" for name in _OPENERS)
         raise ConfigurationError(f"A destination URL must start with {known}.")
-    destination: Destination = resolve_name(_OPENERS[scheme])(url)
+    destination: Destination = resolve_name(_OPENERS[scheme])(url, store)
     return destination

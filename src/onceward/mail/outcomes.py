@@ -34,6 +34,11 @@ def status_in(reply: str) -> str | None:
     return found[1] if found else None
 
 
+def printable_reply(text: bytes) -> str:
+    """A server's words as one short line that any database can store."""
+    return " ".join(text[:1000].replace(b"\0", b" ").decode(errors="replace").split())
+
+
 def address_of(recipient: str) -> str:
     """The form in which the log and the suppression list compare addresses."""
     return recipient.replace('"', "").lower()

@@ -4,7 +4,7 @@ import logging
 import traceback
 
 from onceward import events
-from onceward.errors import Reject, RetryAfter
+from onceward.errors import Postponed, Reject, RetryAfter
 from onceward.retrying import backoff
 from onceward.stores.delivery import Failure, Row
 from onceward.worker.handler import DEFAULT_RETRY, Handler
@@ -15,6 +15,8 @@ _MAX_ERROR_LENGTH = 8000
 
 
 def judge(handler: Handler, row: Row, error: BaseException) -> Failure:
+    if isinstance(error, Postponed):
+        return Failure(row, row.attempts, "Waiting for a rate limit.", error.seconds)
     attempts = row.attempts + 1
     try:
         delay = _delay(handler, row, error)

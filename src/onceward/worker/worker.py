@@ -70,7 +70,7 @@ class Worker:
         """Deliver each message of `queue` to the destination at `url`."""
         if options.keys() & {"batch", "transactional", "type"}:
             raise ConfigurationError("A relay takes no batch, transactional or type option.")
-        destination = open_destination(url)
+        destination = open_destination(url, self._db._store.native())
         self.handler(queue, **options)(destination.deliver)
         self._destinations.append(destination)
 

@@ -189,8 +189,8 @@ where position < (
 -- name: record_failure
 -- $6 is the wait before the next attempt; without one the message is dead.
 with failed as (
-    update onceward_parked set attempts = $4, error = $5, dead = $6::float8 is null, crashes = 0,
-        first_failed_at = coalesce(first_failed_at, now()), failed_at = now()
+    update onceward_parked set attempts = $4::int, error = $5, dead = $6::float8 is null, crashes = 0,
+        first_failed_at = coalesce(first_failed_at, case when $4::int > 0 then now() end), failed_at = now()
     where queue = $1 and hold = $2 and position = $3 returning 1
 )
 update onceward_holds set due_at = now() + make_interval(secs => $6::float8)

@@ -67,7 +67,7 @@ with held as (
 insert into onceward_messages (queue, headers, lane, id, key, payload)
 select queue, $2, lane, id, key, payload from held returning 1;
 
--- name: expire_reservation
+-- name: make_due
 update onceward_delayed set due_at = least(due_at, now()) where id = $1;
 
 -- name: claim_once

@@ -36,7 +36,7 @@ select queue, ?2, lane, id, key, payload from onceward_delayed
 where id = ?1 and due_at > julianday('now');
 delete from onceward_delayed where id = ?1 and changes() = 1 returning 1;
 
--- name: expire_reservation
+-- name: make_due
 update onceward_delayed set due_at = min(due_at, julianday('now')) where id = ?1;
 
 -- name: claim_once

@@ -154,7 +154,7 @@ class AsyncDatabase:
         finally:
             if not hold.confirmed:
                 try:
-                    await self._pool.run(("expire_reservation", hold.id), ("wake", queue))
+                    await self._pool.run(("make_due", hold.id), ("wake", queue))
                 except Exception as error:
                     log.warning("The cancel of %s waits for its ttl: %s", hold.id, type(error))
 

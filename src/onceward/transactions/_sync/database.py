@@ -155,7 +155,7 @@ class Database:
         finally:
             if not hold.confirmed:
                 try:
-                    self._pool.run(("expire_reservation", hold.id), ("wake", queue))
+                    self._pool.run(("make_due", hold.id), ("wake", queue))
                 except Exception as error:
                     log.warning("The cancel of %s waits for its ttl: %s", hold.id, type(error))
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ipaddress
 import smtplib
+import socket
 import ssl
 from dataclasses import dataclass, field
 from typing import Literal
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from onceward.errors import ConfigurationError, Unavailable
 
@@ -24,7 +25,7 @@ class SmtpServer:
     password: str = field(repr=False)
 
     @classmethod
-    def from_url(cls, url: str) -> SmtpServer:
+    def from_url(cls, url: str, tls: str | None) -> SmtpServer:
         # No error quotes the URL: in a malformed one, any part may be the password.
         try:
             parts = urlsplit(url)
@@ -36,11 +37,11 @@ class SmtpServer:
             raise ConfigurationError(f"Write the SMTP URL as {_URL_FORM}.")
 
         implicit = parts.scheme == "smtps"
-        options = dict(parse_qsl(parts.query, keep_blank_values=True))
-        tls = options.pop("tls", "off" if _is_loopback(host) and not implicit else "required")
-        if options or tls not in ("required", "off") or (implicit and tls == "off"):
+        if tls is None:
+            tls = "off" if _is_loopback(host) and not implicit else "required"
+        if tls not in ("required", "off") or (implicit and tls == "off"):
             raise ConfigurationError(
-                "An SMTP URL takes one option: tls=required, or with smtp:// also tls=off."
+                "An SMTP URL takes tls=required, or with smtp:// also tls=off."
             )
 
         user, password = unquote(parts.username or ""), unquote(parts.password or "")
@@ -85,6 +86,8 @@ class SmtpServer:
         return smtplib.SMTP(self.host, self.port, our_name, timeout=REPLY_TIMEOUT)
 
     def _introduce(self, connection: smtplib.SMTP) -> None:
+        if connection.sock:  # Or the end of a long mail would wait for a delayed ACK.
+            connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.ehlo_or_helo_if_needed()
         if self.tls == "starttls":
             if not connection.has_extn("starttls"):

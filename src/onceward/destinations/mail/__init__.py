@@ -1,0 +1,101 @@
+"""Delivers mail over SMTP or through `sendmail`, with an outcome on record for each recipient."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Protocol
+from urllib.parse import parse_qsl
+
+import msgspec
+
+from onceward.destinations.mail.journal import Journal
+from onceward.destinations.mail.pacing import DomainPacer
+from onceward.destinations.mail.sendmail import Sendmail
+from onceward.destinations.mail.smtp import Smtp
+from onceward.errors import ConfigurationError, Reject, Unavailable
+from onceward.mail.envelope import Envelope
+from onceward.mail.outcomes import Outcome
+from onceward.message import Message
+from onceward.stores.base import Store
+
+# Every server must take this many at once.
+_MAX_RECIPIENTS = 100
+
+Send = Callable[[Envelope, list[str]], list[Outcome]]
+
+
+class Transport(Protocol):
+    def open(self) -> AbstractContextManager[Send]:
+        """A way to send. This and `Send` raise `Unavailable` only if nobody got the mail."""
+
+    def close(self) -> None: ...
+
+
+class Deferred(Exception):
+    """Some recipient has yet to get the mail."""
+
+
+class MailDestination:
+    def __init__(self, url: str, store: Store) -> None:
+        location, _, query = url.partition("?")
+        options = dict(parse_qsl(query, keep_blank_values=True))
+        self._journal = Journal(store)
+        self._pacer = DomainPacer(self._journal.run, options)
+        unknown = options.pop("unknown", "resend")
+        self._holds_unknown = unknown == "hold"
+        piped = location.lower().startswith("sendmail:")
+        self._transport: Transport = (
+            Sendmail(location) if piped else Smtp(location, options.pop("tls", None))
+        )
+        if options or unknown not in ("resend", "hold"):
+            # No error quotes the URL: in a malformed one, any part may be the password.
+            raise ConfigurationError(
+                "A mail URL's options are unknown=resend or hold, domain_rate=, rate.DOMAIN=, "
+                "and for SMTP tls=required or off."
+            )
+
+    def deliver(self, message: Message) -> None:
+        try:
+            envelope = msgspec.convert(message.payload, Envelope, builtin_types=[bytes])
+        except msgspec.ValidationError as error:
+            raise Reject(f"The payload is not a mail from mail.send(): {error}") from None
+        self._pacer.wait(envelope.recipients)
+        unsettled: dict[str, Outcome] = {}
+        for start in range(0, len(envelope.recipients), _MAX_RECIPIENTS):
+            group = envelope.recipients[start : start + _MAX_RECIPIENTS]
+            with self._transport.open() as send:
+                unsettled |= self._attempt(send, message.id, envelope, group)
+        if not unsettled:
+            return
+        states = {outcome.state for outcome in unsettled.values()}
+        report = "; ".join(f"{to}: {o.state}, {o.reply}" for to, o in unsettled.items())
+        if states == {"failed"} or ("unknown" in states and self._holds_unknown):
+            raise Reject(report)
+        raise Deferred(report)
+
+    def close(self) -> None:
+        self._transport.close()
+        self._journal.close()
+
+    def _attempt(
+        self, send: Send, message: str, envelope: Envelope, group: list[str]
+    ) -> dict[str, Outcome]:
+        """Send to those of `group` who are still owed the mail. Returns who is still owed it."""
+        owed = self._journal.begin(message, envelope.message_id, group)
+        if doubtful := [recipient for recipient in owed if owed[recipient] == "unknown"]:
+            doubt = Outcome("unknown", "the relay stopped while it was sending")
+            if self._holds_unknown:
+                self._journal.end(message, dict.fromkeys(owed, doubt))
+                return dict.fromkeys(owed, doubt)
+            owed = {to: state for to, state in owed.items() if to not in doubtful}
+            owed |= self._journal.begin(message, envelope.message_id, doubtful)
+        if not owed:
+            return {}
+        try:
+            outcomes = dict(zip(owed, send(envelope, list(owed)), strict=True))
+        except Unavailable as error:
+            self._journal.end(message, dict.fromkeys(owed, Outcome("deferred", str(error))))
+            raise
+        self._journal.end(message, outcomes)
+        return {to: outcome for to, outcome in outcomes.items() if not outcome.settled}

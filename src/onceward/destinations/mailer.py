@@ -1,0 +1,51 @@
+"""Sends a mail straight after its commit, and leaves it to a relay only if that fails."""
+
+import asyncio
+import logging
+from email.message import EmailMessage
+from functools import partial
+from typing import Any
+
+from onceward import mail
+from onceward.destinations.mail import MailDestination
+from onceward.message import Message
+from onceward.stores._sync.pool import Pool
+from onceward.transactions import AsyncDatabase, AsyncTransaction, Database, Transaction
+
+log = logging.getLogger("onceward.mail")
+
+# A relay takes over after this long, if the process has died. No SMTP exchange lasts longer.
+_GRACE = 15 * 60
+
+
+class Mailer:
+    def __init__(self, db: Database | AsyncDatabase, url: str, *, queue: str = "mail") -> None:
+        store = db._store.native()
+        self._destination = MailDestination(url, store)
+        self._pool = Pool(store, 2)
+        self._queue = queue
+
+    def send(
+        self, tx: Transaction | AsyncTransaction, message: EmailMessage | None = None, **parts: Any
+    ) -> str:
+        """Like `mail.send`, but the caller of the transaction waits for one try at sending."""
+        payload = mail.payload_of(message, **parts)
+        message_id = tx.enqueue(self._queue, payload, delay=_GRACE)
+        send = partial(self._send, Message(message_id, self._queue, None, payload, {}, 1))
+        tx.after_commit(
+            partial(asyncio.to_thread, send) if isinstance(tx, AsyncTransaction) else send
+        )
+        return message_id
+
+    def close(self) -> None:
+        self._destination.close()
+        self._pool.close()
+
+    def _send(self, message: Message) -> None:
+        try:
+            self._destination.deliver(message)
+        except Exception as error:
+            log.warning("Mail %s is left to the relay after %s", message.id, type(error).__name__)
+            self._pool.run(("make_due", message.id), ("wake", self._queue))
+        else:
+            self._pool.run(("forget_delayed", message.id))
