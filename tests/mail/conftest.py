@@ -5,6 +5,7 @@ from contextlib import ExitStack
 import pytest
 from aiosmtpd.controller import Controller
 
+import onceward
 from onceward.destinations import open_destination
 from tests.mail.support import make_certificate
 
@@ -16,16 +17,22 @@ class Mailbox:
         self.mails = []
         self.peers = set()
         self.script = {}
+        self.always = {}
+        self.pipelining = False
 
     @property
     def recipients(self):
         return [recipient for mail in self.mails for recipient in mail.rcpt_tos]
 
     def _scripted(self, step, server):
-        reply = self.script.pop(step, None)
+        reply = self.script.pop(step, None) or self.always.get(step)
         if reply == "hang up":
             server.transport.abort()
         return reply
+
+    async def handle_EHLO(self, server, session, envelope, hostname, responses):
+        session.host_name = hostname
+        return [responses[0], *["250-PIPELINING"] * self.pipelining, *responses[1:]]
 
     async def handle_MAIL(self, server, session, envelope, address, options):
         if reply := self._scripted("MAIL", server):
@@ -44,7 +51,10 @@ class Mailbox:
             return reply
         self.mails.append(envelope)
         self.peers.add(session.peer)
-        return "250 OK"
+        return await self.after_content(server) or "250 OK"
+
+    async def after_content(self, server):
+        return self._scripted("accepted", server)
 
     async def handle_QUIT(self, server, session, envelope):
         return self._scripted("QUIT", server) or "221 Bye"
@@ -74,12 +84,14 @@ def serve(free_port):
 
 
 @pytest.fixture
-def destination(free_port):
+def destination(free_port, tmp_path):
     """Open a destination from a URL in which PORT stands for the server's."""
     with ExitStack() as stack:
+        db = stack.enter_context(onceward.Database(f"sqlite:///{tmp_path}/log.db"))
+        db.migrate()
 
         def open_(url="smtp://127.0.0.1:PORT"):
-            opened = open_destination(url.replace("PORT", str(free_port)))
+            opened = open_destination(url.replace("PORT", str(free_port)), db._store)
             stack.callback(opened.close)
             return opened
 

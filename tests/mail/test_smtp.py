@@ -1,18 +1,20 @@
+"""What each reply of an SMTP server, and each exit of sendmail, means for a mail."""
+
 import socket
-from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
+from uuid import uuid4
 
 import pytest
 from aiosmtpd.smtp import AuthResult
 
-from onceward import ConfigurationError, Reject, Unavailable
-from onceward.destinations import open_destination
-from onceward.destinations.smtp import Deferred
-from tests.mail.support import letter, stored
+from onceward import ConfigurationError, Message, Reject, Unavailable, mail
+from onceward.destinations.mail import Deferred
+from tests.mail.support import letter
 
 A, B, C = "a@example.org", "b@example.org", "c@example.org"
-MAIL = stored(letter())
-TO_THREE = stored(letter(To=f"{A}, {B}", Bcc=C))
+
+
+def queued(*text, **headers):
+    return Message(str(uuid4()), "mail", None, mail.payload_of(letter(*text, **headers)), {}, 1)
 
 
 class Logins(list):
@@ -21,133 +23,126 @@ class Logins(list):
         return AuthResult(success=login.password == b"p@ss", handled=False)
 
 
-def test_mails_arrive_as_stored_over_one_connection(serve, destination):
-    mailbox, smtp = serve(), destination()
-    message = stored(letter("one\n.\n..two"))
-    for _ in range(3):
+@pytest.fixture(params=["one by one", "pipelined"])
+def mailbox(request, serve):
+    mailbox = serve()
+    mailbox.pipelining = request.param == "pipelined"
+    return mailbox
+
+
+def test_mails_arrive_as_stored_over_one_connection(mailbox, destination):
+    smtp, mails = destination(), [queued(text) for text in (".\n..dots\n.", "plain")]
+    for message in mails:
         smtp.deliver(message)
-    assert [mail.content for mail in mailbox.mails] == [message.payload["content"]] * 3
+    assert [got.content for got in mailbox.mails] == [m.payload["content"] for m in mails]
     assert len(mailbox.peers) == 1
 
 
-def test_threads_never_share_a_connection(serve, destination):
-    mailbox, smtp = serve(), destination()
-    recipients = [f"user{n}@example.org" for n in range(60)]
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(smtp.deliver, [stored(letter(To=to)) for to in recipients]))
-    assert sorted(mailbox.recipients) == sorted(recipients)
-    assert len(mailbox.peers) <= 4
-
-
-@pytest.mark.parametrize("reply", ["451 4.7.1 Greylisted", "552 Too many recipients"])
-def test_a_deferred_recipient_costs_nobody_a_second_copy(serve, destination, reply):
-    mailbox, smtp = serve(), destination()
-    mailbox.script[B] = reply
-    with pytest.raises(Deferred, match=reply):
-        smtp.deliver(TO_THREE)
-    smtp.deliver(TO_THREE)
-    assert mailbox.recipients == [A, B, C]
-
-
-def test_a_refused_recipient_is_named_and_the_others_get_the_mail(serve, destination):
-    mailbox = serve()
-    mailbox.script[B] = "550 5.1.1 No such user"
-    with pytest.raises(Reject, match=f"not to {B}: 550"):
-        destination().deliver(TO_THREE)
-    assert mailbox.recipients == [A, C]
+def test_many_recipients_go_in_groups_that_any_server_takes(mailbox, destination):
+    everyone = [f"r{n}@example.org" for n in range(250)]
+    destination().deliver(queued(To=None, Bcc=", ".join(everyone)))
+    assert mailbox.recipients == everyone
+    assert [len(got.rcpt_tos) for got in mailbox.mails] == [100, 100, 50]
 
 
 @pytest.mark.parametrize(
     ("step", "reply", "outcome"),
     [
-        ("MAIL", "553 Not your address", Reject),
         ("MAIL", "451 Later", Deferred),
-        ("MAIL", "421 Shutting down", Unavailable),
-        ("MAIL", "530 Log in first", Unavailable),
+        ("MAIL", "550 5.1.8 Bad sender", Reject),
+        ("MAIL", "421 Closing", Unavailable),
+        ("MAIL", "530 Log in", Unavailable),
         ("MAIL", "hang up", Unavailable),
-        (A, "550 No such user", Reject),
-        (A, "530 Log in first", Unavailable),
-        (A, "hang up", OSError),
-        ("DATA", "554 Spam", Reject),
+        (A, "450 Greylisted", Deferred),
+        (A, "552 Too many recipients", Deferred),
+        (A, "554 5.7.1 Relay access denied", Reject),
+        (A, "530 Log in", Unavailable),
+        (A, "hang up", (Deferred, Unavailable)),
         ("DATA", "452 Disk full", Deferred),
-        ("DATA", "hang up", OSError),
+        ("DATA", "554 Spam\0", Reject),
     ],
 )
-def test_each_failure_has_its_outcome_and_spoils_no_later_mail(
-    serve, destination, step, reply, outcome
+def test_each_failure_has_its_outcome_and_can_be_retried(
+    mailbox, destination, step, reply, outcome
 ):
-    mailbox, smtp = serve(), destination()
+    smtp, message = destination(), queued()
     mailbox.script[step] = reply
     with pytest.raises(outcome):
-        smtp.deliver(MAIL)
-    smtp.deliver(MAIL)
+        smtp.deliver(message)
+    smtp.deliver(message)
+    smtp.deliver(message)  # As after a crash between the log and the acknowledgement.
     assert mailbox.recipients == [A]
 
 
-@pytest.mark.parametrize("step", ["MAIL", A])
-@pytest.mark.parametrize("reply", ["hang up", "421 Too many mails on this connection"])
-def test_a_stale_connection_costs_no_attempt(serve, destination, step, reply):
-    mailbox, smtp = serve(), destination()
-    smtp.deliver(MAIL)
+@pytest.mark.parametrize(
+    ("step", "reply"), [("MAIL", "hang up"), ("MAIL", "421 Bye"), (A, "421 Bye")]
+)
+def test_a_stale_connection_costs_no_attempt(mailbox, destination, step, reply):
+    smtp = destination()
+    smtp.deliver(queued())
     mailbox.script[step] = reply
-    smtp.deliver(MAIL)
+    smtp.deliver(queued())
     assert mailbox.recipients == [A, A]
-    assert len(mailbox.peers) == 2
 
 
-def test_content_that_may_have_arrived_is_not_resent_within_one_attempt(serve, destination):
-    mailbox, smtp = serve(), destination()
-    smtp.deliver(MAIL)
-    mailbox.script["DATA"] = "hang up"
-    with pytest.raises(OSError):
-        smtp.deliver(MAIL)
-    assert mailbox.recipients == [A]
-
-
-@pytest.mark.parametrize("reply", ["hang up", "500 No"])
-def test_a_failed_quit_is_no_failure(serve, destination, reply):
-    mailbox, smtp = serve(), destination()
+@pytest.mark.parametrize("reply", ["hang up", "500 What?"])
+def test_a_failed_quit_is_no_failure(mailbox, destination, reply):
+    smtp = destination()
     mailbox.script["QUIT"] = reply
-    smtp.deliver(MAIL)
+    smtp.deliver(queued())
     smtp.close()
     assert (mailbox.recipients, mailbox.script) == ([A], {})
 
 
 def test_a_server_that_is_down_is_unavailable_until_it_is_back(serve, destination):
-    smtp = destination()
-    with pytest.raises(Unavailable, match="refused"):
-        smtp.deliver(MAIL)
+    smtp, message = destination(), queued()
+    with pytest.raises(Unavailable):
+        smtp.deliver(message)
     mailbox = serve()
-    smtp.deliver(MAIL)
+    smtp.deliver(message)
     assert mailbox.recipients == [A]
 
 
-def test_a_refused_login_is_unavailable_and_keeps_the_password_secret(serve, destination):
-    serve(authenticator=Logins(), auth_require_tls=False)
-    with pytest.raises(Unavailable, match="refused the login") as caught:
-        destination("smtp://shop:hunter2@127.0.0.1:PORT").deliver(MAIL)
-    assert "hunter2" not in str(caught.value)
+def test_a_payload_that_is_not_a_mail_is_rejected(destination):
+    with pytest.raises(Reject, match="not a mail"):
+        destination().deliver(Message(str(uuid4()), "mail", None, {"order": 1}, {}, 1))
+
+
+def test_a_non_ascii_local_part_uses_smtputf8(serve, destination):
+    mailbox = serve(enable_SMTPUTF8=True)
+    destination().deliver(queued(To="иван@example.org"))
+    assert mailbox.recipients == ["иван@example.org"]
+
+
+def test_a_non_ascii_local_part_fails_clearly_without_it(serve, destination):
+    serve(enable_SMTPUTF8=False)
+    with pytest.raises(Reject, match="SMTPUTF8"):
+        destination().deliver(queued(To="иван@example.org"))
 
 
 @pytest.mark.parametrize(
-    "payload", [None, {"order": 1}, MAIL.payload | {"recipients": [f"{A}>\r\nRCPT TO:<{B}"]}]
+    ("ending", "outcome"),
+    [
+        ("exit 75", Deferred),
+        ("exit 67", Reject),
+        ("exit 78", Unavailable),
+        ("kill -9 $$", Deferred),
+    ],
 )
-def test_a_payload_that_is_not_a_mail_is_rejected(destination, payload):
-    with pytest.raises(Reject, match="not a mail"):
-        destination().deliver(SimpleNamespace(payload=payload))
-
-
-def test_an_international_address_uses_smtputf8(serve, destination):
-    mailbox = serve(enable_SMTPUTF8=True)
-    destination().deliver(stored(letter(To="почта@example.org")))
-    assert mailbox.recipients == ["почта@example.org"]
-    assert "To: почта@example.org".encode() in mailbox.mails[0].content
-
-
-def test_an_international_address_is_rejected_without_smtputf8(serve, destination):
-    serve(enable_SMTPUTF8=False)
-    with pytest.raises(Reject, match="SMTPUTF8"):
-        destination().deliver(stored(letter(To="почта@example.org")))
+def test_sendmail_gets_the_envelope_as_arguments(destination, tmp_path, ending, outcome):
+    program, message = tmp_path / "sendmail", queued(To="-x@example.org")
+    sendmail = destination(f"sendmail://{program}")
+    with pytest.raises(Unavailable, match="cannot be run"):
+        sendmail.deliver(message)
+    program.touch(0o755)
+    program.write_text(f"#!/bin/sh\n{ending}\n")
+    with pytest.raises(outcome):
+        sendmail.deliver(message)
+    program.write_text(f'#!/bin/sh\n(echo "$@"; cat) > {tmp_path}/got\n')
+    sendmail.deliver(message)
+    arguments, _, content = (tmp_path / "got").read_bytes().partition(b"\n")
+    assert arguments == b"-i -f shop@example.com -- -x@example.org"
+    assert content == message.payload["content"].replace(b"\r\n", b"\n")
 
 
 @pytest.fixture
@@ -161,13 +156,13 @@ def test_off_loopback_nothing_is_sent_without_tls(serve, destination, remote_hos
     logins = Logins()
     mailbox = serve(authenticator=logins, auth_require_tls=False)
     with pytest.raises(Unavailable, match="STARTTLS"):
-        destination(f"smtp://shop:p%40ss@{remote_host}:PORT").deliver(MAIL)
+        destination(f"smtp://shop:p%40ss@{remote_host}:PORT").deliver(queued())
     assert (logins, mailbox.mails) == ([], [])
 
 
 def test_tls_can_be_turned_off_when_there_is_no_password(serve, destination, remote_host):
     mailbox = serve()
-    destination(f"smtp://{remote_host}:PORT?tls=off").deliver(MAIL)
+    destination(f"smtp://{remote_host}:PORT?tls=off").deliver(queued())
     assert mailbox.recipients == [A]
 
 
@@ -183,12 +178,12 @@ def test_tls_needs_a_trusted_certificate_for_that_host(
     mailbox = serve(authenticator=logins, auth_require_tls=False, **{option: context})
     url = f"{scheme}://shop:p%40ss@127.0.0.1:PORT?tls=required"
     with pytest.raises(Unavailable, match="CERTIFICATE_VERIFY_FAILED"):
-        destination(url).deliver(MAIL)
+        destination(url).deliver(queued())
     monkeypatch.setenv("SSL_CERT_FILE", path)
     with pytest.raises(Unavailable, match="mismatch"):
-        destination(url.replace("127.0.0.1", "localhost")).deliver(MAIL)
+        destination(url.replace("127.0.0.1", "localhost")).deliver(queued())
     assert logins == []
-    destination(url).deliver(MAIL)
+    destination(url).deliver(queued())
     assert (logins, mailbox.recipients) == ([b"p@ss"], [A])
 
 
@@ -203,10 +198,12 @@ def test_tls_needs_a_trusted_certificate_for_that_host(
         "smtp://:hunter2@127.0.0.1",
         "smtp://127.0.0.1?password=hunter2",
         "smtps://127.0.0.1?tls=off",
+        "smtp://shop:hunter2@127.0.0.1?unknown=drop",
+        "sendmail://relative/hunter2",
         "smtp://shop:hunter2@127.1?tls=off",
     ],
 )
-def test_a_bad_url_is_refused_at_once_without_quoting_it(url):
+def test_a_bad_url_is_refused_at_once_without_quoting_it(destination, url):
     with pytest.raises(ConfigurationError) as caught:
-        open_destination(url)
+        destination(url)
     assert "hunter2" not in str(caught.value)

@@ -1,0 +1,144 @@
+"""One relay process beside django-post-office, into smtp-sink: python -m benchmarks.mail"""
+
+import asyncio
+import multiprocessing
+import os
+import socket
+import subprocess
+from contextlib import contextmanager
+from functools import partial
+from time import perf_counter
+from urllib.parse import urlsplit
+
+import onceward
+from benchmarks.harness import compare
+from benchmarks.queues import database
+from onceward import mail
+from tests.servers import Postgres
+from tests.support import query, wait_until
+
+PARTS = {"sender": "shop@example.com", "subject": "Your order", "text": "Thank you. \n" * 70}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_for_port(port):
+    def is_open():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    wait_until(is_open)
+
+
+@contextmanager
+def sink():
+    port = free_port()
+    user = ["-u", "nobody"] if os.geteuid() == 0 else []
+    with subprocess.Popen(["smtp-sink", *user, f"127.0.0.1:{port}", "256"]) as process:
+        try:
+            wait_for_port(port)
+            yield port
+        finally:
+            process.terminate()
+
+
+def delay_line(port, target, seconds):
+    async def carry(reader, writer):
+        later = asyncio.get_running_loop().call_later
+        while data := await reader.read(65536):
+            later(seconds / 2, writer.write, data)
+        later(seconds / 2, writer.close)
+
+    async def connect(client_reader, client_writer):
+        reader, writer = await asyncio.open_connection("127.0.0.1", target)
+        ways = carry(client_reader, writer), carry(reader, client_writer)
+        await asyncio.gather(*ways, return_exceptions=True)
+
+    async def serve():
+        await (await asyncio.start_server(connect, "127.0.0.1", port)).serve_forever()
+
+    asyncio.run(serve())
+
+
+@contextmanager
+def delayed(target, seconds):
+    """The same server, with `seconds` added to each round trip."""
+    port = free_port()
+    line = multiprocessing.Process(target=delay_line, args=(port, target, seconds))
+    line.start()
+    try:
+        wait_for_port(port)
+        yield port
+    finally:
+        line.terminate()
+
+
+def relay(server, port, total):
+    with database(server) as (url, db):
+        payload = mail.payload_of(to="r@example.org", **PARTS)
+        mails = [payload | {"recipients": [f"r{n}@example.org"]} for n in range(total)]
+        db.run(lambda tx: tx.enqueue_many("mail", mails))
+        worker = onceward.Worker(db)
+        worker.relay("mail", f"smtp://127.0.0.1:{port}")
+        started = perf_counter()
+        worker.run(until_idle=True)
+        elapsed = perf_counter() - started
+        assert query(url, "select state, count(*) from onceward_mail group by 1") == [
+            ("accepted", total)
+        ]
+    return total / elapsed
+
+
+def set_up_post_office(server):
+    import django
+    from django.conf import settings
+    from django.core.management import call_command
+
+    url = urlsplit(server.create_database())
+    login = {"NAME": url.path[1:], "USER": url.username, "HOST": url.hostname, "PORT": url.port}
+    settings.configure(
+        INSTALLED_APPS=["post_office"],
+        DATABASES={"default": {"ENGINE": "django.db.backends.postgresql"} | login},
+        EMAIL_HOST="127.0.0.1",
+        POST_OFFICE={"BATCH_SIZE": 2000, "LOG_LEVEL": 0},
+    )
+    django.setup()
+    call_command("migrate", verbosity=0)
+
+
+def post_office(port, total, threads):
+    from django.conf import settings
+    from post_office import mail as their_mail
+    from post_office.models import STATUS, Email
+
+    settings.EMAIL_PORT, settings.POST_OFFICE["THREADS_PER_PROCESS"] = port, threads
+    Email.objects.all().delete()
+    fields = {"from_email": PARTS["sender"], "subject": PARTS["subject"], "message": PARTS["text"]}
+    Email.objects.bulk_create(
+        Email(to=[f"r{n}@example.org"], status=STATUS.queued, **fields) for n in range(total)
+    )
+    started = perf_counter()
+    while their_mail.send_queued(processes=1, log_level=0)[0]:
+        pass
+    elapsed = perf_counter() - started
+    assert Email.objects.filter(status=STATUS.sent).count() == total
+    return total / elapsed
+
+
+def compare_mail(title, server, port, total, thread_counts):
+    peers = {
+        f"django-post-office, {threads} threads": partial(post_office, port, total // 4, threads)
+        for threads in thread_counts
+    }
+    compare(title, "mails/s", {"onceward": partial(relay, server, port, total)}, peers, rounds=3)
+
+
+if __name__ == "__main__":
+    with Postgres() as postgres, sink() as sink_port:
+        set_up_post_office(postgres)
+        compare_mail("Mails of 1 KB into smtp-sink", postgres, sink_port, 8000, (1, 5))
+        with delayed(sink_port, 0.02) as far_port:
+            compare_mail("With 20 ms on the line", postgres, far_port, 600, (5, 8))

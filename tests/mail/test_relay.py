@@ -1,0 +1,240 @@
+"""Relays, from the queue to the log, on every database."""
+
+import asyncio
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from contextlib import ExitStack
+from email import message_from_bytes
+
+import pytest
+from aiosmtpd.smtp import AuthResult
+
+import onceward
+from onceward import Admin, Worker, backoff, mail
+from onceward.admin import QueueStatus
+from onceward.destinations.mail import journal
+from onceward.worker.handler import DEFAULT_RETRY
+from tests.support import count, query, running, wait_until
+
+A, B, C = "a@example.org", "b@example.org", "c@example.org"
+PARTS = {"sender": "shop@example.com", "subject": "Order", "text": "Thank you."}
+AT_ONCE = onceward.retry(on=Exception, attempts=1000, backoff=backoff.fixed(0))
+
+
+@pytest.fixture
+def smtp(free_port):
+    return f"smtp://127.0.0.1:{free_port}"
+
+
+def send(db, *recipients):
+    """One mail for each argument."""
+    return db.run(lambda tx: [mail.send(tx, to=to, **PARTS) for to in recipients])
+
+
+def addresses(total, domain="example.org"):
+    return [f"r{n}@{domain}" for n in range(total)]
+
+
+def relay(db, smtp, **options):
+    worker = Worker(db)
+    worker.relay("mail", smtp, **{"retry": AT_ONCE} | options)
+    return worker
+
+
+def drain(db, smtp):
+    relay(db, smtp).run(until_idle=True)
+    return Admin(db).status()["mail"]
+
+
+def log(url, columns="recipient, state"):
+    return query(url, f"select {columns} from onceward_mail order by number")
+
+
+def test_each_recipient_has_an_outcome(db, url, serve, smtp):
+    mailbox = serve()
+    mailbox.script[B] = "451 4.3.0 Later"
+    mailbox.script[C] = "550 No such user"
+    send(db, [A, B, C])
+    assert drain(db, smtp) == QueueStatus()
+    assert [got.rcpt_tos for got in mailbox.mails] == [[A], [B]]
+    assert sorted(log(url, "recipient, state, attempts")) == [
+        (A, "accepted", 1),
+        (B, "accepted", 2),
+        (C, "failed", 1),
+    ]
+
+
+def test_eight_relays_send_a_thousand_mails_once_each(db, serve, smtp):
+    mailbox = serve()
+    with ExitStack() as stack:
+        for _ in range(8):
+            stack.enter_context(running(relay(db, smtp, concurrency=2)))
+        send(db, *addresses(1000))
+        wait_until(lambda: len(mailbox.mails) >= 1000, timeout=60)
+    assert sorted(mailbox.recipients) == sorted(addresses(1000))
+
+
+@pytest.mark.parametrize("when", ["after accepting", "at the recipient"])
+def test_a_server_that_hangs_up_every_third_mail_gets_each_once(db, serve, smtp, when):
+    mailbox = serve()
+
+    async def hang_up_soon(server):
+        if len(mailbox.mails) % 3 == 0:
+            asyncio.get_running_loop().call_soon(server.transport.close)
+
+    if when == "after accepting":
+        mailbox.after_content = hang_up_soon
+    else:
+        mailbox.script = dict.fromkeys(addresses(60)[::3], "hang up")
+    send(db, *addresses(60))
+    assert drain(db, smtp) == QueueStatus()
+    assert sorted(mailbox.recipients) == sorted(addresses(60))
+
+
+def test_four_hours_of_greylisting_end_in_one_delivery(db, serve, smtp):
+    """The default policy's waits are added up instead of waited."""
+    mailbox, waited = serve(), 0
+    mailbox.always[A] = "450 4.2.0 Greylisted"
+
+    def skip_wait(attempts):
+        nonlocal waited
+        waited += DEFAULT_RETRY.next_delay(OSError(), attempts, waited)
+        if waited > 4 * 3600:
+            mailbox.always.clear()
+        return 0
+
+    send(db, A)
+    relay(db, smtp, retry=DEFAULT_RETRY.replace(backoff=skip_wait)).run(until_idle=True)
+    assert (mailbox.recipients, waited > 4 * 3600) == ([A], True)
+
+
+@pytest.mark.filterwarnings("ignore:Session.login_data")
+def test_a_refused_login_spends_no_attempts(db, url, serve, smtp, caplog):
+    logins, fixed = [], threading.Event()
+
+    def authenticate(*_):
+        logins.append(1)
+        return AuthResult(success=fixed.is_set(), handled=False)
+
+    mailbox = serve(authenticator=authenticate, auth_require_tls=False)
+    send(db, *addresses(100))
+    once = onceward.retry(on=Exception, attempts=1)
+    with running(relay(db, smtp.replace("//", "//shop:hunter2@"), retry=once, concurrency=1)):
+        wait_until(lambda: len(logins) > 3)
+        assert count(url, "onceward_messages") == 100
+        fixed.set()
+        wait_until(lambda: len(mailbox.mails) == 100)
+    assert set(log(url, "state, attempts")) == {("accepted", 1)}
+    assert "535" in caplog.text
+    assert "hunter2" not in "".join(r.message for r in caplog.records if "onceward" in r.name)
+
+
+def test_a_lost_reply_is_resent_with_the_same_message_id(db, url, serve, smtp):
+    mailbox = serve()
+    mailbox.script["accepted"] = "hang up"
+    send(db, A)
+    assert drain(db, smtp) == QueueStatus()
+    first, second = (message_from_bytes(got.content)["Message-ID"] for got in mailbox.mails)
+    assert first == second
+    assert log(url, "state, doubts, message_id") == [("accepted", 1, first)]
+
+
+def test_or_is_held_for_an_operator(db, url, serve, smtp):
+    mailbox = serve()
+    mailbox.script["accepted"] = "hang up"
+    send(db, A)
+    assert drain(db, f"{smtp}?unknown=hold") == QueueStatus(dead=1)
+    assert (mailbox.recipients, log(url)) == ([A], [(A, "unknown")])
+    Admin(db).retry("mail", all=True)
+    assert drain(db, f"{smtp}?unknown=hold") == QueueStatus()
+    assert (mailbox.recipients, log(url)) == ([A, A], [(A, "accepted")])
+
+
+@pytest.mark.parametrize("policy", ["resend", "hold"])
+def test_kill_9_leaves_in_doubt_only_the_mails_on_the_wire(db, url, serve, smtp, policy):
+    mailbox, on_the_wire = serve(), []
+
+    async def stall_after_fifty(server):
+        if len(mailbox.mails) > 50 and len(on_the_wire) < 3:
+            on_the_wire.append(mailbox.recipients[-1])
+            await asyncio.Event().wait()
+
+    mailbox.after_content = stall_after_fifty
+    send(db, *addresses(100))
+    command = [sys.executable, "-m", "onceward", "relay", "mail", smtp, "--db", url]
+    with subprocess.Popen([*command, "--concurrency", "3", "--lease", "1"]) as process:
+        try:
+            wait_until(lambda: len(on_the_wire) == 3, timeout=30)
+        finally:
+            process.kill()
+
+    held = policy == "hold"
+    assert drain(db, f"{smtp}?unknown={policy}") == QueueStatus(dead=3 * held)
+    assert Counter(mailbox.recipients) == Counter(addresses(100) + on_the_wire * (not held))
+    doubted = {(to, state) for to, state, doubts in log(url, "recipient, state, doubts") if doubts}
+    assert doubted == {(to, "unknown" if held else "accepted") for to in on_the_wire}
+
+
+def test_three_failures_in_a_row_that_blame_the_address_suppress_it(db, url, serve, smtp):
+    mailbox = serve()
+    gone, policy = "550 5.1.1 No such user", "550 5.7.1 Not today"
+    for reply in (gone, gone, None, gone, policy, policy, policy, gone):
+        mailbox.script[A] = reply
+        send(db, A)
+        drain(db, smtp)
+    assert count(url, "onceward_suppressed") == 0
+
+    mailbox.script[A] = gone
+    send(db, A)
+    drain(db, smtp)
+    send(db, [A.upper(), B])
+    assert drain(db, smtp) == QueueStatus(dead=3)
+    assert sorted(log(url)[-2:]) == [(A.upper(), "suppressed"), (B, "accepted")]
+    assert mailbox.recipients == [A, B]
+
+
+def test_a_domains_rate_holds_across_relays_and_holds_up_no_other(db, url, serve, smtp):
+    mailbox = serve()
+    limited = f"{smtp}?rate.slow.example=1/h&domain_rate=40"
+    once = onceward.retry(on=Exception, attempts=1)
+    began = time.monotonic()
+    send(db, *addresses(30, "slow.example"), *addresses(21))
+    with running(relay(db, limited, retry=once)), running(relay(db, limited, retry=once)):
+        wait_until(lambda: set(addresses(21)) <= set(mailbox.recipients), timeout=30)
+        assert time.monotonic() - began > 19 / 40
+        wait_until(lambda: Admin(db).status()["mail"].blocked == 29)
+    assert len(mailbox.mails) == 22
+
+
+def test_the_log_is_pruned_but_never_for_unsent_mail(db, url, serve, smtp, monkeypatch):
+    mailbox = serve()
+    mailbox.always[C] = "451 Later"
+    send(db, A, [B, C])
+    relay(db, smtp, retry=onceward.retry(on=Exception, attempts=1)).run(until_idle=True)
+    monkeypatch.setattr(journal, "RETENTION", 0.0)
+    send(db, "new@example.org")
+    drain(db, smtp)
+    assert {recipient for recipient, _ in log(url)} - {"new@example.org"} == {B, C}
+
+
+def test_a_mailer_sends_after_the_commit_and_queues_what_fails(db, url, serve, smtp):
+    mailer = onceward.Mailer(db, smtp)
+    db.run(mailer.send, to=A, **PARTS)  # The server is down.
+    mailbox = serve()
+    with pytest.raises(ZeroDivisionError):
+        db.run(lambda tx: [mailer.send(tx, to=B, **PARTS), 1 / 0])
+    db.run(mailer.send, to=C, **PARTS)
+    mailer.close()
+    assert (mailbox.recipients, Admin(db).status()["mail"]) == ([C], QueueStatus(ready=1))
+    drain(db, smtp)
+    assert mailbox.recipients == [C, A]
+
+
+async def test_a_mailer_serves_async_transactions(async_db, url, serve, smtp):
+    mailbox, mailer = serve(), onceward.Mailer(async_db, smtp)
+    await async_db.run(mailer.send, to=A, **PARTS)
+    mailer.close()
+    assert (mailbox.recipients, count(url, "onceward_delayed")) == ([A], 0)
