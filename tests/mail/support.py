@@ -20,7 +20,7 @@ def letter(text="Thank you.", **headers):
 
 def stored(message):
     """The queue message that `mail.send` makes of a mail."""
-    outbox = SimpleNamespace(enqueue=lambda queue, payload, key: SimpleNamespace(payload=payload))
+    outbox = SimpleNamespace(enqueue=lambda queue, payload, **_: SimpleNamespace(payload=payload))
     return mail.send(outbox, message)
 
 

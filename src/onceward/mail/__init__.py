@@ -2,33 +2,50 @@
 
 from __future__ import annotations
 
+from datetime import timedelta
 from email.message import EmailMessage
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, Unpack
 
-import msgspec
-
+from onceward.errors import InvalidMessage
+from onceward.mail.compose import Parts, compose
 from onceward.mail.envelope import seal
+from onceward.message.outgoing import Key
 
-__all__ = ["send"]
+__all__ = ["Parts", "payload_of", "send"]
 
 Enqueued_co = TypeVar("Enqueued_co", covariant=True)
 
 
 class _Outbox(Protocol[Enqueued_co]):
-    def enqueue(self, queue: str, payload: Any, *, key: str | None = None) -> Enqueued_co: ...
+    def enqueue(
+        self, queue: str, payload: Any, *, key: Key | None, dedupe: Key | None, delay: Any
+    ) -> Enqueued_co: ...
 
 
 def send(
     tx: _Outbox[Enqueued_co],
-    email_message: EmailMessage,
+    email_message: EmailMessage | None = None,
     *,
     queue: str = "mail",
-    key: str | None = None,
+    key: Key | None = None,
+    delay: float | timedelta | None = None,
+    dedupe: Key | None = None,
+    **parts: Unpack[Parts],
 ) -> Enqueued_co:
     """Enqueue a mail in `tx` and return the message's id. Mails with one `key` keep their order.
 
-    Date and Message-ID are fixed now, so every attempt sends the same bytes. `email_message` is
-    not changed. Raises `InvalidMessage` for a mail that could not be sent as written.
+    Give an `EmailMessage`, which is not changed, or the parts of one. Date and Message-ID are
+    fixed now, so every attempt sends the same bytes. Raises `InvalidMessage` for a mail that
+    could not be sent as written.
     """
-    payload = msgspec.to_builtins(seal(email_message), builtin_types=[bytes])
-    return tx.enqueue(queue, payload, key=key)
+    payload = payload_of(email_message, **parts)
+    return tx.enqueue(queue, payload, key=key, dedupe=dedupe, delay=delay)
+
+
+def payload_of(email_message: EmailMessage | None = None, **parts: Unpack[Parts]) -> dict[str, Any]:
+    """The payload that `send` enqueues for this mail."""
+    if email_message is None:
+        email_message = compose(**parts)
+    elif parts:
+        raise InvalidMessage(f"Give an EmailMessage or parts such as {min(parts)}=, not both.")
+    return seal(email_message).payload()

@@ -1,0 +1,65 @@
+"""An EMAIL_BACKEND that stores mail with the current transaction, for a relay to send."""
+
+import logging
+from collections.abc import Iterable
+from email import message_from_bytes, policy
+from typing import Any
+
+from django.core.mail import EmailMessage
+from django.core.mail.backends.base import BaseEmailBackend
+from django.db import transaction
+
+from onceward.integrations.django.transactions import enqueue
+from onceward.mail.compose import compose, set_addresses
+from onceward.mail.envelope import Envelope, seal
+
+logger = logging.getLogger("onceward")
+
+
+class EmailBackend(BaseEmailBackend):  # type: ignore[misc]
+    def __init__(
+        self,
+        fail_silently: bool = False,
+        *,
+        queue: str = "mail",
+        using: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(fail_silently=fail_silently, **kwargs)
+        self.queue = queue
+        self.using = using
+
+    def send_messages(self, email_messages: Iterable[EmailMessage]) -> int:
+        """Store each mail that has a recipient, and return how many were stored."""
+        return sum(self._store(email) for email in email_messages if email.recipients())
+
+    def _store(self, email: EmailMessage) -> bool:
+        # As with Django's SMTP backend, BadHeaderError is raised even with fail_silently.
+        content = email.message().as_bytes()
+        try:
+            payload = _seal(email, content).payload()
+            # A savepoint inside a transaction, so that a silenced error does not break it.
+            with transaction.atomic(using=self.using):
+                enqueue(self.queue, payload, using=self.using)
+        except Exception as error:
+            if not self.fail_silently:
+                raise
+            # Not an error, which Django's logging could try to mail to the admins.
+            logger.warning("A mail was not stored: %s", type(error).__name__)
+            return False
+        return True
+
+
+def _seal(email: EmailMessage, content: bytes) -> Envelope:
+    message = message_from_bytes(content, policy=policy.default)
+    # Django's own spelling turns faß.de into fass.de, and garbles a non-ASCII local part.
+    given = {
+        "From": [email.from_email],
+        "To": email.to,
+        "Cc": email.cc,
+        "Reply-To": email.reply_to,
+    }
+    for name, addresses in given.items():
+        override = email.extra_headers.get(name)
+        set_addresses(message, name, str(override) if override else addresses)
+    return seal(message, route=compose(sender=str(email.from_email), to=email.recipients()))

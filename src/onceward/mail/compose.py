@@ -1,0 +1,106 @@
+"""Making a mail out of its parts."""
+
+from __future__ import annotations
+
+import mimetypes
+import re
+from collections.abc import Iterable, Mapping
+from email import policy
+from email.headerregistry import Address
+from email.message import EmailMessage
+from pathlib import Path
+from typing import TypedDict, Unpack
+
+from onceward.errors import InvalidMessage
+from onceward.mail.addresses import is_one_line
+from onceward.mail.envelope import set_header
+
+Addresses = str | Address | Iterable[str | Address]
+Attachment = Path | tuple[str, bytes | str] | tuple[str, bytes | str, str | None]
+
+_SEVEN_BIT = policy.SMTP.clone(cte_type="7bit")
+
+
+class Parts(TypedDict, total=False):
+    sender: str | Address
+    to: Addresses | None
+    cc: Addresses | None
+    bcc: Addresses | None
+    reply_to: Addresses | None
+    subject: str | None
+    text: str | None
+    html: str | None
+    attachments: Iterable[Attachment] | None
+    headers: Mapping[str, str] | None
+
+
+def compose(**parts: Unpack[Parts]) -> EmailMessage:
+    if unknown := parts.keys() - Parts.__annotations__.keys():
+        known = ", ".join(Parts.__annotations__)
+        raise TypeError(f"A mail has no part called {min(unknown)!r}. Its parts are {known}.")
+    message = EmailMessage(_SEVEN_BIT)
+    set_addresses(message, "From", parts.get("sender"))
+    set_addresses(message, "To", parts.get("to"))
+    set_addresses(message, "Cc", parts.get("cc"))
+    set_addresses(message, "Bcc", parts.get("bcc"))
+    set_addresses(message, "Reply-To", parts.get("reply_to"))
+    if subject := parts.get("subject"):
+        set_header(message, "Subject", str(subject))
+    try:
+        _set_body(message, parts.get("text"), parts.get("html"))
+        for attachment in parts.get("attachments") or ():
+            _attach(message, attachment)
+    except UnicodeError as error:
+        raise InvalidMessage("The mail's text has a lone surrogate. Remove it.") from error
+    for name, value in (parts.get("headers") or {}).items():
+        set_header(message, name, str(value))
+    return message
+
+
+def set_addresses(message: EmailMessage, name: str, addresses: Addresses | None) -> None:
+    """Replace a header. No addresses leave it out."""
+    if isinstance(addresses, str | Address):
+        addresses = [addresses]
+    del message[name]
+    if text := ", ".join(str(address) for address in addresses or () if address):
+        set_header(message, name, text)
+
+
+def _set_body(message: EmailMessage, text: str | None, html: str | None) -> None:
+    if html and not text:
+        message.set_content(html, subtype="html")
+        return
+    message.set_content(text or "\n")
+    if html:
+        message.add_alternative(html, subtype="html")
+
+
+def _attach(message: EmailMessage, attachment: Attachment) -> None:
+    match attachment:
+        case Path():
+            _attach_file(message, attachment.name, attachment.read_bytes())
+        case (str(), bytes() | str()) | (str(), bytes() | str(), str() | None):
+            _attach_file(message, *attachment)
+        case _:
+            raise InvalidMessage(
+                "attachments= is a list, and each item a pathlib.Path, (name, content) "
+                "or (name, content, media type)."
+            )
+
+
+def _attach_file(
+    message: EmailMessage, name: str, content: bytes | str, media_type: str | None = None
+) -> None:
+    if not is_one_line(name) or name.splitlines() != [name]:
+        raise InvalidMessage("An attachment's name is empty or contains CR, LF or NUL. Rename it.")
+    if media_type is None:
+        guess, compression = mimetypes.guess_type(name)
+        media_type = guess if guess and not compression else "application/octet-stream"
+    if not re.fullmatch(r"[\w.+-]+/[\w.+-]+", media_type, re.ASCII):
+        raise InvalidMessage(f"{media_type!r} is not a media type. Write it like application/pdf.")
+    # MIME forbids base64 for these, and only base64 keeps a file's bytes.
+    if media_type.lower().startswith(("message/", "multipart/")):
+        media_type = "application/octet-stream"
+    params = {"charset": "utf-8"} if isinstance(content, str) else {}
+    data = content.encode() if isinstance(content, str) else content
+    message.add_attachment(data, *media_type.split("/"), filename=name, params=params)
