@@ -8,13 +8,14 @@ from functools import partial
 from msgspec import Struct
 
 from onceward.admin.dead import DeadLetters, DeadMessage, Ids, check_ids
+from onceward.admin.mail import LoggedMail, MailAdmin, Suppression
 from onceward.errors import ConfigurationError
 from onceward.message.outgoing import check_queue
 from onceward.stores._sync.pool import Pool
 from onceward.stores.base import Rows
 from onceward.transactions import AsyncDatabase, Database
 
-__all__ = ["Admin", "DeadMessage", "QueueStatus"]
+__all__ = ["Admin", "DeadMessage", "LoggedMail", "QueueStatus", "Suppression"]
 
 
 class QueueStatus(Struct, frozen=True):
@@ -32,6 +33,7 @@ class Admin:
     def __init__(self, db: Database | AsyncDatabase) -> None:
         self._store = db._store.native()
         self._policy = db._settings.upkeep
+        self.mail = MailAdmin(self._connected)
 
     def status(self) -> dict[str, QueueStatus]:
         with self._connected() as run:

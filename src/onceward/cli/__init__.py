@@ -2,7 +2,7 @@
 
 import typer
 
-from onceward.cli import dead, demo, operate, workers
+from onceward.cli import dead, demo, mail, operate, workers
 from onceward.cli.failures import PlainFailures
 
 app = typer.Typer(
@@ -15,6 +15,7 @@ app = typer.Typer(
 for command in (demo.demo, operate.migrate, workers.work, workers.relay, operate.status):
     app.command(cls=PlainFailures)(command)
 app.add_typer(dead.app, name="dead")
+app.add_typer(mail.app, name="mail")
 
 
 def main() -> None:

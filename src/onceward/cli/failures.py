@@ -14,6 +14,7 @@ _DRIVERS = ("sqlite3", "psycopg")
 class PlainFailures(TyperCommand):
     # The usual complaint about a stray argument quotes it, and it is often a URL.
     allow_extra_args = True
+    exit_code = 1
 
     def invoke(self, ctx: Any) -> Any:
         if ctx.args:
@@ -26,7 +27,7 @@ class PlainFailures(TyperCommand):
             source = "" if isinstance(error, OncewardError) else "The database failed: "
             text = printable(" ".join(str(error).split()))
             typer.echo(f"Error: {source}{text}", err=True)
-            raise typer.Exit(1) from None
+            raise typer.Exit(self.exit_code) from None
 
 
 def printable(text: str) -> str:

@@ -66,3 +66,35 @@ where queue = $1 and dead and id = any($2::uuid[]) and failed_at <= $3;
 
 -- name: drop_dead
 delete from onceward_parked where queue = $1 and dead and id = any($2::uuid[]) and failed_at <= $3;
+
+-- name: mail_to
+-- $2 is a state, or % for any.
+select message::text, message_id, recipient, state, attempts, doubts, reply,
+    extract(epoch from created_at)::float8, extract(epoch from updated_at)::float8
+from onceward_mail where address = $1 and state like $2 order by number desc limit $3;
+
+-- name: mail_in_state
+select message::text, message_id, recipient, state, attempts, doubts, reply,
+    extract(epoch from created_at)::float8, extract(epoch from updated_at)::float8
+from onceward_mail where state = $1 order by number desc limit $2;
+
+-- name: page_suppressed
+select address, reason, extract(epoch from created_at)::float8
+from onceward_suppressed where address > $1 order by address limit $2;
+
+-- name: clear_blame
+update onceward_mail set blames_address = false where address = $1 and blames_address;
+
+-- name: unsuppress
+delete from onceward_suppressed where address = $1 returning 1;
+
+-- name: find_sent
+-- Only a mail that may have left can bounce. A repeated bounce must find the same row.
+select message::text, recipient from onceward_mail
+where address = $1 and message_id = $2 and (state in ('sending', 'accepted', 'bounced') or doubts > 0)
+order by number desc limit 1;
+
+-- name: mark_bounced
+-- Once, so that a repeat cannot bring back the blame that an operator cleared.
+update onceward_mail set state = 'bounced', settled = true, reply = $3, blames_address = $4, updated_at = now()
+where message = $1 and recipient = $2 and state <> 'bounced';

@@ -1,0 +1,142 @@
+"""Commands for the mail log, the suppression list and bounces."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from onceward.cli.database import DbOption, open_briefly
+from onceward.cli.failures import PlainFailures, printable
+
+if TYPE_CHECKING:
+    from onceward.admin import LoggedMail
+
+app = typer.Typer(help="Trace mail, suppress addresses and read bounces.", no_args_is_help=True)
+suppressed = typer.Typer(help="Manage the addresses that get no mail.", no_args_is_help=True)
+app.add_typer(suppressed, name="suppressed")
+
+Address = Annotated[str, typer.Argument(help="Such as name@example.com.")]
+JsonLines = Annotated[bool, typer.Option("--json", help="Print a JSON object a line.")]
+
+_TIME = "%Y-%m-%d %H:%M:%S UTC"
+
+
+class TemporaryFailures(PlainFailures):
+    # EX_TEMPFAIL, on which an MTA keeps the mail and tries again.
+    exit_code = 75
+
+
+@app.command(cls=PlainFailures)
+def log(
+    address: Annotated[str | None, typer.Argument(help="Such as name@example.com.")] = None,
+    state: Annotated[str | None, typer.Option(help="Only this state, such as unknown.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="The most entries to show.")] = 100,
+    as_json: JsonLines = False,
+    db: DbOption = None,
+) -> None:
+    """Show what happened to the mail to an address, newest first."""
+    from onceward import Admin
+
+    if address is None and state is None:
+        raise typer.BadParameter("Name an address, or pass a state such as --state unknown.")
+    with open_briefly(db) as database:
+        entries = Admin(database).mail.log(address, state=state, limit=limit + 1)
+    for entry in entries[:limit]:
+        typer.echo(_json(entry) if as_json else _text(entry))
+    if len(entries) > limit:
+        typer.echo("There are older entries. Raise --limit to see them.", err=True)
+    if not entries:
+        typer.echo(
+            "The log has no such mail. Mail that no relay has tried yet is not in it: see "
+            "`onceward status`. Settled mail is kept for 90 days after its last change.",
+            err=True,
+        )
+
+
+@suppressed.command("list", cls=PlainFailures)
+def list_suppressed(as_json: JsonLines = False, db: DbOption = None) -> None:
+    """Show each suppressed address, since when, and why."""
+    from onceward import Admin
+
+    entry = None
+    with open_briefly(db) as database:
+        for entry in Admin(database).mail.suppressed():
+            line = f"{entry.address}  {entry.created_at:{_TIME}}  {entry.reason}"
+            typer.echo(_json(entry) if as_json else printable(line))
+    if entry is None:
+        typer.echo("No address is suppressed.", err=True)
+
+
+@suppressed.command(cls=PlainFailures)
+def add(
+    address: Address,
+    reason: Annotated[str, typer.Option(help="Shown in the list.")] = "Added by an operator",
+    db: DbOption = None,
+) -> None:
+    """Send no more mail to an address."""
+    from onceward import Admin
+
+    with open_briefly(db) as database:
+        new = Admin(database).mail.suppress(address, reason)
+    typer.echo(printable(f"{address} is {'now' if new else 'already'} suppressed."), err=True)
+
+
+@suppressed.command(cls=PlainFailures)
+def remove(address: Address, db: DbOption = None) -> None:
+    """Send mail to an address again, and count its failures from zero."""
+    from onceward import Admin
+
+    with open_briefly(db) as database:
+        verb = "is no longer" if Admin(database).mail.unsuppress(address) else "was not"
+    typer.echo(printable(f"{address} {verb} suppressed. Its count starts again."), err=True)
+
+
+@app.command(cls=TemporaryFailures)
+def bounce(
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON array.")] = False,
+    db: DbOption = None,
+) -> None:
+    """Print the failed recipients of the bounce on stdin. With a database, count them."""
+    from onceward import Admin, InvalidMessage
+    from onceward.mail.bounces import MAX_BYTES, Bounce, read_bounce
+
+    content = sys.stdin.buffer.read(MAX_BYTES)
+    while sys.stdin.buffer.read(MAX_BYTES):  # An MTA may take a closed pipe for a failure.
+        pass
+    try:
+        found = read_bounce(content)
+    except InvalidMessage as error:  # Another try would not help.
+        typer.echo(str(error), err=True)
+        found = Bounce(None, [])
+    failures = found.failures
+    if as_json:
+        typer.echo(_json([{"recipient": to.recipient, "status": to.status} for to in failures]))
+    else:
+        for failure in failures:
+            typer.echo(printable(f"{failure.recipient}  {failure.status or 'no status'}"))
+    if not failures:
+        typer.echo("This mail reports no failed recipient.", err=True)
+    elif not db:
+        typer.echo("Nothing was counted, since no database was given.", err=True)
+    else:
+        with open_briefly(db) as database:
+            ours = Admin(database).mail.record(found)
+        typer.echo(f"{len(ours):,} of {len(failures):,} matched mail in the log.", err=True)
+
+
+def _json(value: Any) -> str:
+    import json
+
+    import msgspec
+
+    return json.dumps(msgspec.to_builtins(value))  # ASCII, so it cannot steer a terminal.
+
+
+def _text(entry: "LoggedMail") -> str:
+    lines = [
+        f"{entry.recipient}  {entry.state}  {entry.updated_at:{_TIME}}",
+        f"attempts {entry.attempts:,}, doubts {entry.doubts:,}, since {entry.created_at:{_TIME}}",
+        f"Message-ID {entry.message_id}, queue message {entry.id}",
+        entry.reply or "no reply",
+    ]
+    return "\n  ".join(map(printable, lines))
