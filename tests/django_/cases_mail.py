@@ -1,14 +1,16 @@
 """The EMAIL_BACKEND. test_drivers.py runs these."""
 
+import sqlite3
+from contextlib import closing
 from email import message_from_bytes, policy
 
 import pytest
 from django.core import mail
-from django.db import DatabaseError, transaction
+from django.db import DatabaseError, connection, transaction
 from django.test import override_settings
 
 import onceward
-from onceward.integrations.django import atomic, database
+from onceward.integrations.django import atomic, database, enqueue
 from tests.django_.project import Account, elsewhere, totals
 
 
@@ -92,3 +94,24 @@ def test_a_silenced_database_error_leaves_the_transaction_usable():
     finally:
         elsewhere("alter table away rename to onceward_messages")
     assert totals() == (90, 0)
+
+
+def conflict():
+    if connection.vendor == "postgresql":
+        connection.cursor().execute("do $$ begin raise serialization_failure; end $$")
+    with closing(sqlite3.connect(connection.settings_dict["NAME"], timeout=0)) as rival:
+        rival.execute("begin immediate")
+
+
+@pytest.mark.parametrize(("block", "stored"), [(atomic, 1), (transaction.atomic, 0)])
+def test_a_passing_fault_is_silenced_only_where_nothing_replays(monkeypatch, block, stored):
+    faults = [conflict]
+
+    def enqueue_with_one_fault(*args, **options):
+        enqueue(*args, **options)
+        if faults:
+            faults.pop()()
+
+    monkeypatch.setattr("onceward.integrations.django.mail.enqueue", enqueue_with_one_fault)
+    assert block(lambda: send(fail_silently=True))() == stored
+    assert (faults, totals()) == ([], (100, stored))

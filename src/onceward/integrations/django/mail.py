@@ -9,9 +9,10 @@ from django.core.mail import EmailMessage
 from django.core.mail.backends.base import BaseEmailBackend
 from django.db import transaction
 
-from onceward.integrations.django.transactions import enqueue
+from onceward.integrations.django.transactions import database, enqueue
 from onceward.mail.compose import compose, set_addresses
 from onceward.mail.envelope import Envelope, seal
+from onceward.transactions.context import current
 
 logger = logging.getLogger("onceward")
 
@@ -42,12 +43,17 @@ class EmailBackend(BaseEmailBackend):  # type: ignore[misc]
             with transaction.atomic(using=self.using):
                 enqueue(self.queue, payload, using=self.using)
         except Exception as error:
-            if not self.fail_silently:
+            if not self.fail_silently or self._is_replayed(error):
                 raise
             # Not an error, which Django's logging could try to mail to the admins.
             logger.warning("A mail was not stored: %s", type(error).__name__)
             return False
         return True
+
+    def _is_replayed(self, error: Exception) -> bool:
+        """Whether our `atomic` will run its function again for this error, and store the mail."""
+        tx = current.get()
+        return bool(tx and tx._open and database(self.using)._store.fault(error))
 
 
 def _seal(email: EmailMessage, content: bytes) -> Envelope:
