@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from contextlib import ExitStack
 from email import message_from_bytes
+from email.policy import default
 
 import pytest
 from aiosmtpd.smtp import AuthResult
@@ -238,3 +239,68 @@ async def test_a_mailer_serves_async_transactions(async_db, url, serve, smtp):
     await async_db.run(mailer.send, to=A, **PARTS)
     mailer.close()
     assert (mailbox.recipients, count(url, "onceward_delayed")) == ([A], 0)
+
+
+def test_a_mailer_that_loses_the_reply_sends_no_copy_under_hold(db, url, serve, smtp):
+    mailbox, holding = serve(), f"{smtp}?unknown=hold"
+    mailbox.script["accepted"] = "hang up"
+    mailer = onceward.Mailer(db, holding)
+    db.run(mailer.send, to=A, **PARTS)
+    mailer.close()
+    assert drain(db, holding) == QueueStatus(dead=1)
+    assert (mailbox.recipients, log(url, "state, doubts")) == ([A], [("unknown", 1)])
+
+
+def test_a_doubt_is_held_though_the_server_fails_for_later_recipients(db, serve, smtp):
+    mailbox, everyone = serve(), addresses(101)
+    mailbox.script = {"accepted": "hang up", everyone[-1]: "530 Log in"}
+    send(db, everyone)
+    with running(relay(db, f"{smtp}?unknown=hold")):
+        wait_until(lambda: Admin(db).status()["mail"].dead or len(mailbox.mails) > 1)
+    assert mailbox.recipients == everyone[:100]
+
+
+@pytest.mark.parametrize(
+    ("reply", "suppressed"),
+    [
+        ("550 5.1.1 <shop@example.com>: Sender address rejected: User unknown", 0),
+        ("550 5.2.1 The user is receiving mail at a rate that prevents delivery", 0),
+        ("550 5.1.1 <sender@example.org>: Recipient address rejected", 1),
+    ],
+)
+def test_a_reply_about_the_sender_or_a_rate_suppresses_nobody(
+    db, url, serve, smtp, reply, suppressed
+):
+    serve().always[A] = reply
+    send(db, A, A, A)
+    relay(db, smtp, concurrency=1).run(until_idle=True)
+    assert count(url, "onceward_suppressed") == suppressed
+
+
+@pytest.mark.parametrize(
+    "words", ["ご注文ありがとうございます。", "感谢您的订单。", "Благодарим за заказ. "]
+)
+def test_international_mail_arrives_intact(db, serve, smtp, words):
+    mailbox, subject, text = serve(), (words * 9).strip(), f"{words * 99}\n.\n{words}\n"
+    name = words[:4]
+    db.run(
+        mail.send,
+        sender=f"{name} <shop@例え.jp>",
+        to=["taro..y.@docomo.ne.jp", "ivan@пример.рф"],
+        bcc="hidden@faß.de",
+        subject=subject,
+        text=text,
+        attachments=[(f"{name}.txt", words)],
+    )
+    assert drain(db, smtp) == QueueStatus()
+    [got] = mailbox.mails
+    assert got.mail_from == "shop@xn--r8jz45g.jp"
+    # aiosmtpd takes the quotes off.
+    to = ["taro..y.@docomo.ne.jp", "ivan@xn--e1afmkfd.xn--p1ai", "hidden@xn--fa-hia.de"]
+    assert [recipient.replace('"', "") for recipient in got.rcpt_tos] == to
+    assert (got.content.isascii(), b"hidden" in got.content) == (True, False)
+    read = message_from_bytes(got.content, policy=default)
+    assert (read["Subject"], read["From"].addresses[0].display_name) == (subject, name)
+    assert read.get_body().get_content().splitlines() == text.splitlines()
+    [file] = read.iter_attachments()
+    assert (file.get_filename(), file.get_content()) == (f"{name}.txt", words)

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from email.message import EmailMessage
 from functools import partial
-from typing import Any
+from typing import Unpack
 
 from onceward import mail
 from onceward.destinations.mail import MailDestination
@@ -21,15 +21,18 @@ _GRACE = 15 * 60
 class Mailer:
     def __init__(self, db: Database | AsyncDatabase, url: str, *, queue: str = "mail") -> None:
         store = db._store.native()
-        self._destination = MailDestination(url, store)
+        self._destination = MailDestination(url, store, hands_over=True)
         self._pool = Pool(store, 2)
         self._queue = queue
 
     def send(
-        self, tx: Transaction | AsyncTransaction, message: EmailMessage | None = None, **parts: Any
+        self,
+        tx: Transaction | AsyncTransaction,
+        email_message: EmailMessage | None = None,
+        **parts: Unpack[mail.Parts],
     ) -> str:
         """Like `mail.send`, but the caller of the transaction waits for one try at sending."""
-        payload = mail.payload_of(message, **parts)
+        payload = mail.payload_of(email_message, **parts)
         message_id = tx.enqueue(self._queue, payload, delay=_GRACE)
         send = partial(self._send, Message(message_id, self._queue, None, payload, {}, 1))
         tx.after_commit(

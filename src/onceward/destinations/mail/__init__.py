@@ -37,7 +37,9 @@ class Deferred(Exception):
 
 
 class MailDestination:
-    def __init__(self, url: str, store: Store) -> None:
+    def __init__(self, url: str, store: Store, *, hands_over: bool = False) -> None:
+        """With `hands_over`, the caller cannot hold a mail, and passes failures to a relay."""
+        self._hands_over = hands_over
         location, _, query = url.partition("?")
         options = dict(parse_qsl(query, keep_blank_values=True))
         self._journal = Journal(store)
@@ -64,13 +66,18 @@ class MailDestination:
         unsettled: dict[str, Outcome] = {}
         for start in range(0, len(envelope.recipients), _MAX_RECIPIENTS):
             group = envelope.recipients[start : start + _MAX_RECIPIENTS]
-            with self._transport.open() as send:
-                unsettled |= self._attempt(send, message.id, envelope, group)
+            try:
+                with self._transport.open() as send:
+                    unsettled |= self._attempt(send, message.id, envelope, group)
+            except Unavailable:
+                if not self._must_hold(unsettled):
+                    raise
+                break  # The retry that follows a pause would resend what is in doubt.
         if not unsettled:
             return
         states = {outcome.state for outcome in unsettled.values()}
         report = "; ".join(f"{to}: {o.state}, {o.reply}" for to, o in unsettled.items())
-        if states == {"failed"} or ("unknown" in states and self._holds_unknown):
+        if states == {"failed"} or self._must_hold(unsettled):
             raise Reject(report)
         raise Deferred(report)
 
@@ -78,13 +85,16 @@ class MailDestination:
         self._transport.close()
         self._journal.close()
 
+    def _must_hold(self, outcomes: dict[str, Outcome]) -> bool:
+        return self._holds_unknown and any(o.state == "unknown" for o in outcomes.values())
+
     def _attempt(
         self, send: Send, message: str, envelope: Envelope, group: list[str]
     ) -> dict[str, Outcome]:
         """Send to those of `group` who are still owed the mail. Returns who is still owed it."""
         owed = self._journal.begin(message, envelope.message_id, group)
         if doubtful := [recipient for recipient in owed if owed[recipient] == "unknown"]:
-            doubt = Outcome("unknown", "the relay stopped while it was sending")
+            doubt = Outcome("unknown", "the sender stopped, or lost the reply, while sending")
             if self._holds_unknown:
                 self._journal.end(message, dict.fromkeys(owed, doubt))
                 return dict.fromkeys(owed, doubt)
@@ -97,5 +107,10 @@ class MailDestination:
         except Unavailable as error:
             self._journal.end(message, dict.fromkeys(owed, Outcome("deferred", str(error))))
             raise
-        self._journal.end(message, outcomes)
+        recorded = outcomes
+        if self._hands_over and self._holds_unknown:
+            # Left as 'sending' for the relay to hold. It takes 'unknown' for an operator's retry.
+            recorded = {to: o for to, o in outcomes.items() if o.state != "unknown"}
+        if recorded:
+            self._journal.end(message, recorded)
         return {to: outcome for to, outcome in outcomes.items() if not outcome.settled}

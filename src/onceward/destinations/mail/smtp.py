@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import smtplib
 import time
 from collections import deque
@@ -24,6 +25,8 @@ _GO_AHEAD = 354
 _CLOSING = 421
 _LOGIN_REQUIRED = 530
 _TOO_MANY_RECIPIENTS = 552  # RFC 5321 4.5.3.1.10: as a reply to RCPT, it is temporary
+# Some servers give a mailbox's status when they refuse the sender, or when mail comes too fast.
+_OTHER_CAUSE = re.compile(rb"sender (address|domain|verif)|at a rate", re.IGNORECASE)
 
 
 class _Reply(NamedTuple):
@@ -174,7 +177,7 @@ def _refused_recipient(reply: _Reply, selective: bool) -> Outcome:
     status = status_in(str(reply))
     if not reply.permanent or (reply.code == _TOO_MANY_RECIPIENTS and status in (None, "5.5.3")):
         return Outcome("deferred", str(reply))
-    blamed = blames_address(status)
+    blamed = blames_address(status) and not _OTHER_CAUSE.search(reply.text)
     return Outcome("failed", str(reply), settled=blamed or selective, blames_address=blamed)
 
 
