@@ -1,6 +1,7 @@
 """One relay process beside django-post-office, into smtp-sink: python -m benchmarks.mail"""
 
 import asyncio
+import logging
 import multiprocessing
 import os
 import socket
@@ -105,6 +106,7 @@ def set_up_post_office(server):
         EMAIL_HOST="127.0.0.1",
         POST_OFFICE={"BATCH_SIZE": 2000, "LOG_LEVEL": 0},
     )
+    logging.disable(logging.INFO)
     django.setup()
     call_command("migrate", verbosity=0)
 

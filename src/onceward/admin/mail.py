@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from onceward.admin.dead import PAGE
 from onceward.errors import ConfigurationError
+from onceward.mail.addresses import ascii_domain
 from onceward.mail.bounces import Bounce, Failure
 from onceward.mail.outcomes import State, address_of, blames_address, count_failure, printable_reply
 from onceward.stores.base import Rows
@@ -110,7 +111,7 @@ def _normal(address: str) -> str:
     local, at, domain = address.rpartition("@")
     if at and not domain.isascii():
         try:
-            domain = idna.encode(domain, uts46=True).decode()
+            domain = ascii_domain(domain)
         except idna.IDNAError:
             return address_of(address)  # No mail went there, so it matches nothing.
     return address_of(local + at + domain)

@@ -76,7 +76,7 @@ def _spell(address: Address) -> str:
         local = _quote(local)
     if not domain.isascii():
         try:
-            domain = idna.encode(domain, uts46=True).decode()
+            domain = ascii_domain(domain)
         except idna.IDNAError as error:
             raise InvalidMessage(
                 f"{domain!r} is not a valid international domain. Check its spelling."
@@ -91,3 +91,8 @@ def _quote(text: str) -> str:
 def _decoded(text: str) -> str:
     """A mail parsed from bytes keeps the UTF-8 of its addresses as surrogates."""
     return text.encode(errors="surrogateescape").decode()
+
+
+def ascii_domain(domain: str) -> str:
+    """Raises `idna.IDNAError`."""
+    return idna.encode(domain, uts46=True).decode()

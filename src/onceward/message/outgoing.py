@@ -41,6 +41,13 @@ class Batch(msgspec.Struct, gc=False):
     dedupe_keys: list[str] = msgspec.field(default_factory=list)
     dedupe_for: float | None = None
 
+    def check_size(self, limit: int) -> None:
+        if (size := max(map(len, self.payloads), default=0)) > limit:
+            raise InvalidMessage(
+                f"The payload is {size:,} bytes, over this database's limit of {limit:,}. "
+                "Store it elsewhere and enqueue a reference."
+            )
+
 
 class Sending(TypedDict, total=False):
     """The options of `enqueue` and `enqueue_many`, beside their keys."""

@@ -5,7 +5,15 @@ from importlib import import_module
 from onceward.errors import ConfigurationError, MissingDriver
 from onceward.stores.base import Store
 
-_MODULES = {"sqlite": "sqlite", "postgresql": "postgresql", "postgres": "postgresql"}
+_MODULES = {
+    "sqlite": "sqlite",
+    "postgresql": "postgresql",
+    "postgres": "postgresql",
+    "mysql": "mysql",
+    "mariadb": "mysql",
+    "mssql": "mssql",
+    "mongodb": "mongodb",
+}
 
 
 def dialect_name(url: object) -> str:
@@ -14,7 +22,8 @@ def dialect_name(url: object) -> str:
     if name is None:
         # The URL is not echoed: it may hold a password.
         raise ConfigurationError(
-            "The database URL must look like sqlite:///app.db or postgresql://user@host/name."
+            "The database URL must look like sqlite:///app.db or postgresql://user@host/name, "
+            "or start with mysql://, mssql:// or mongodb://."
         )
     return name
 

@@ -69,6 +69,8 @@ class Store(ABC):
     error: type[Exception] | tuple[type[Exception], ...]
     # Whether its connections come from an ORM, to which closing one returns it.
     lent = False
+    # The largest encoded payload that it can store, if that is below the general limit.
+    max_payload: int | None = None
 
     @abstractmethod
     def connect(self) -> Connection: ...

@@ -8,7 +8,7 @@ from onceward.worker.channels import Results, drain
 from onceward.worker.gate import Gate
 
 # The least time from one batch to the next. It saves commits, and is far below the allowed lag.
-_INTERVAL = 0.005
+_INTERVAL = 0.01
 
 
 class Acker:

@@ -23,7 +23,7 @@ class AsyncPruner:
         limit = 4 * max(self._added, _EVERY_ROWS)
         self._added, self._due_at = 0, monotonic() + _EVERY_SECONDS
         try:
-            await self._pool.run((*self._call, limit))
+            await self._pool.run(("use_indexes",), (*self._call, limit))
         except Exception as error:
             log.warning(
                 "%s failed with %s, and will run again", self._call[0], type(error).__name__

@@ -24,7 +24,7 @@ class Pruner:
         limit = 4 * max(self._added, _EVERY_ROWS)
         self._added, self._due_at = 0, monotonic() + _EVERY_SECONDS
         try:
-            self._pool.run((*self._call, limit))
+            self._pool.run(("use_indexes",), (*self._call, limit))
         except Exception as error:
             log.warning(
                 "%s failed with %s, and will run again", self._call[0], type(error).__name__

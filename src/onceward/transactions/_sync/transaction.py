@@ -170,6 +170,8 @@ class Transaction:
                 "The message would outlive a rollback of the driver's own transaction block. "
                 "Use tx.savepoint() instead."
             )
+        if self._store.max_payload:
+            batch.check_size(self._store.max_payload)
         self._pending.messages.append(batch)
         return batch.ids
 
