@@ -1,6 +1,10 @@
+from contextlib import ExitStack
+from functools import cache
+
 import pytest
 
 import onceward
+from tests.backends import STORES, backend_class, backend_of
 from tests.servers import MissingServer, Postgres
 from tests.support import skip_for_missing
 
@@ -33,10 +37,41 @@ def postgres_url(postgres):
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def url(request, tmp_path):
-    """A new database of each kind, not migrated."""
+    """A new SQLite and a new PostgreSQL database, not migrated."""
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path / 'test.db'}"
     return request.getfixturevalue("postgres_url")
+
+
+@pytest.fixture(scope="session")
+def server_of(request):
+    """Gives the shared server of a store, starting it on first use."""
+    with ExitStack() as stack:
+
+        @cache
+        def server_of(store):
+            if store == "postgresql":
+                return request.getfixturevalue("postgres")
+            try:
+                return stack.enter_context(backend_class(store).server())
+            except MissingServer as missing:
+                skip_for_missing(str(missing))
+
+        yield server_of
+
+
+@pytest.fixture(params=STORES)
+def any_url(request, server_of):
+    """A new database of every store, not migrated. The conformance suite's `url`."""
+    server = server_of(request.param)
+    url = server.create_database()
+    yield url
+    server.drop_database(url)
+
+
+@pytest.fixture
+def backend(url):
+    return backend_of(url)
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from collections import defaultdict, namedtuple
 from pathlib import Path
 
 import onceward
+from tests.backends import backend_of
 from tests.support import count, wait_until
 
 Call = namedtuple("Call", "pid key payload attempt")
@@ -97,7 +98,7 @@ def work(
             time.sleep(pause)
 
     def apply(tx, message):
-        tx.execute(f"insert into effects select count(*), {message.payload:d} from effects")
+        backend_of(url).insert(tx, "effects", message.payload)
         handle(message)
 
     worker = onceward.Worker(onceward.Database(url), lease=lease)

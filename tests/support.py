@@ -1,14 +1,14 @@
 """Helpers that every test may use."""
 
 import os
-import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 import pytest
 
 import onceward
+from tests.backends import backend_of
 
 
 def wait_until(predicate, timeout=10):
@@ -30,19 +30,11 @@ def skip_for_missing(reason):
 
 def query(url, sql):
     """Run one statement on a connection of its own, apart from the code under test."""
-    if url.startswith("sqlite"):
-        connection = sqlite3.connect(url.removeprefix("sqlite:///"), 30, isolation_level=None)
-    else:
-        import psycopg
-
-        connection = psycopg.connect(url, autocommit=True)
-    with closing(connection):
-        cursor = connection.execute(sql)
-        return cursor.fetchall() if cursor.description else []
+    return backend_of(url).query(sql)
 
 
 def count(url, table):
-    return query(url, f"select count(*) from {table}")[0][0]
+    return backend_of(url).count(table)
 
 
 def deliver(url, queue="events"):

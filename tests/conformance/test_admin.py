@@ -10,7 +10,7 @@ import onceward
 from onceward import Admin, ConfigurationError, NotDead, Worker, backoff
 from onceward.admin import QueueStatus
 from onceward.stores._sync.pool import Pool
-from tests.support import count, deliver, query, running, wait_until
+from tests.support import count, deliver, running, wait_until
 
 TWICE = onceward.retry(on=Exception, attempts=2, backoff=backoff.fixed(0))
 
@@ -92,9 +92,9 @@ def test_an_error_with_nul_and_a_lone_surrogate_is_recorded(db):
 
 
 @pytest.mark.parametrize(("column", "stored"), [("payload", b"{oops"), ("headers", b'"A1"')])
-def test_a_row_that_cannot_be_decoded_is_dead_and_stops_nothing_else(db, url, column, stored):
+def test_a_row_that_cannot_be_decoded_is_dead_and_stops_nothing_else(db, backend, column, stored):
     first, *_ = enqueue(db, "A1", "A2", "B1")
-    query(url, f"update onceward_messages set {column} = '{{oops' where id = '{first}'")
+    backend.corrupt(first, column)
     worker, done = failing(db, ())
     with running(worker):
         [message] = wait_until(lambda: done and dead(db, payloads=True))

@@ -17,7 +17,7 @@ from sqlalchemy.ext.asyncio import create_async_engine
 import onceward
 from onceward import Admin, Worker, backoff
 from onceward.admin import QueueStatus
-from tests.support import count, deliver, query, running, wait_until
+from tests.support import count, deliver, running, wait_until
 
 TWICE = onceward.retry(on=Exception, attempts=2, backoff=backoff.fixed(0))
 
@@ -58,44 +58,44 @@ def test_a_failing_batch_blames_only_the_message_at_fault(db):
 
 @pytest.mark.parametrize("batch", [None, 10])
 @pytest.mark.parametrize("form", ["sync", "async"])
-def test_a_transactional_handlers_writes_commit_only_with_its_message(db, url, form, batch):
-    query(url, "create table ledger (n integer)")
+def test_a_transactional_handlers_writes_commit_only_with_its_message(
+    db, backend, url, form, batch
+):
+    backend.create("ledger")
     fill(db, range(60), key=lambda n: n % 3)
 
     def statement(tx, received):
         messages = received if batch else [received]
         tx.enqueue_many("next", [message.payload for message in messages])
         fail = any(message.payload % 20 == 0 and message.attempt == 1 for message in messages)
-        return "insert into ledger values " + ",".join(f"({m.payload})" for m in messages), fail
+        return backend.insert(tx, "ledger", *[m.payload for m in messages]), fail
 
     def post(tx, received):
-        sql, fail = statement(tx, received)
-        tx.execute(sql)
+        _, fail = statement(tx, received)
         assert not fail
 
     async def post_async(tx, received):
-        sql, fail = statement(tx, received)
-        await tx.execute(sql)
+        inserting, fail = statement(tx, received)
+        await inserting
         assert not fail
 
     handle = post if form == "sync" else post_async
     assert drain(db, handle, transactional=True, batch=batch, retry=TWICE) == QueueStatus()
-    assert sorted(query(url, "select n from ledger")) == [(n,) for n in range(60)]
+    assert sorted(backend.values("ledger")) == list(range(60))
     assert sorted(message.payload for message in deliver(url, "next")) == list(range(60))
 
 
-def test_a_transactional_handler_commits_nothing_for_a_message_that_is_gone(db, url):
-    query(url, "create table ledger (n integer)")
-    fill(db, [0, 1, 2], key="a")
+def test_a_transactional_handler_commits_nothing_for_a_message_that_is_gone(db, backend):
+    backend.create("ledger")
+    ids = fill(db, [0, 1, 2], key="a")
 
     def post(tx, message):
-        tx.execute(f"insert into ledger values ({message.payload})")
+        backend.insert(tx, "ledger", message.payload)
         if message.payload == 0:  # As if the last owner of the lane had just committed it.
-            tx.execute(f"delete from onceward_messages where id = '{ids[1]}'")
+            backend.delete_message(tx, ids[1])
 
-    ids = [row[0] for row in query(url, "select id from onceward_messages order by position")]
     drain(db, post, transactional=True)
-    assert sorted(query(url, "select n from ledger")) == [(0,), (2,)]
+    assert backend.values("ledger") == [0, 2]
 
 
 class Colour(enum.Enum):
@@ -137,13 +137,13 @@ def test_a_typed_payload_comes_back_as_itself_and_a_misfit_is_dead(db, order):
     assert (seen, status) == ([order], QueueStatus(dead=1))
 
 
-def test_a_rate_holds_across_workers(db):
+def test_a_rate_holds_across_workers(db, backend):
     starts = []
     workers = [Worker(db), Worker(db)]
     for worker in workers:
         worker.handler("events", rate=50)(lambda message: starts.append(time.monotonic()))
     with running(workers[0]), running(workers[1]):
-        wait_until(lambda: len(set(query_owners(db))) == 2)
+        wait_until(lambda: len(set(backend.rows("onceward_lanes", "owner")) - {(None,)}) == 2)
         began = time.monotonic()
         fill(db, range(60))
         wait_until(lambda: len(starts) == 60, timeout=30)
@@ -181,13 +181,8 @@ def test_a_transactional_handler_must_have_the_form_of_its_engine():
         Worker(twin).handler("events", transactional=True)(lambda tx, message: None)
 
 
-def query_owners(db):
-    sql = "select owner from onceward_lanes where owner is not null"
-    return db.run(lambda tx: tx.execute(sql).fetchall(), read_only=True)
-
-
 @pytest.mark.parametrize("form", ["sync", "async", "transactional"])
-def test_a_timeout_fails_the_attempt_and_frees_the_slot(db, form):
+def test_a_timeout_fails_the_attempt_and_frees_the_slot(db, backend, form):
     fill(db, ["stuck", "next"], key="a")
     seen, never = [], threading.Event()
 
@@ -201,10 +196,7 @@ def test_a_timeout_fails_the_attempt_and_frees_the_slot(db, form):
 
     def query_forever(tx, message):
         if is_stuck(message):
-            tx.execute(
-                "with recursive n(i) as (select 1 union all select i + 1 from n) "
-                "select count(*) from n"
-            )
+            backend.run_forever(tx)
 
     handle = {
         "sync": lambda message: is_stuck(message) and never.wait(),

@@ -9,10 +9,13 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count as numbers
+from pathlib import Path
 
 import pytest
 
-from tests.support import count, deliver, query, wait_until
+from tests.support import count, deliver, wait_until
+
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize("isolation", ["read committed", "serializable"])
@@ -31,26 +34,29 @@ def test_six_callers_racing_on_one_key_get_one_effect_and_one_result(db, url, is
 
 BATCH = """
 import os, sys, onceward
+from tests.backends import backend_of
 
 def apply(tx, ids):
-    tx.execute(f"insert into chunks values ({ids[0]}, {len(ids)})")
+    backend_of(sys.argv[1]).insert(tx, "chunks", ids[0] + len(ids))
     if ids[0] == int(sys.argv[2]):
         die = lambda: os.kill(os.getpid(), 9)
         die() if sys.argv[3] == "before" else tx.after_commit(die)
 
-onceward.Database(sys.argv[1]).batch("[ids]", apply, source=range(1_000_000), size=2000)
+onceward.Database(sys.argv[1]).batch("[ids]", apply, source=range(1_000_000), size=10_000)
 """
 
 
-def test_a_million_ids_apply_once_through_kills_with_a_progress_bar(db, url):
-    query(url, "create table chunks (first integer, size integer)")
+def test_a_million_ids_apply_once_through_kills_with_a_progress_bar(db, backend, url):
+    backend.create("chunks")
     for at, when in [("300000", "before"), ("600000", "after")]:
-        killed = subprocess.run([sys.executable, "-c", BATCH, url, at, when], capture_output=True)
+        killed = subprocess.run(
+            [sys.executable, "-c", BATCH, url, at, when], capture_output=True, cwd=ROOT
+        )
         assert (killed.returncode, killed.stderr) == (-signal.SIGKILL, b"")
 
     terminal, child_side = pty.openpty()
     command = [sys.executable, "-c", BATCH, url, "-1"]
-    with subprocess.Popen(command, stderr=child_side, env=os.environ | {"TERM": "xterm"}):
+    with subprocess.Popen(command, stderr=child_side, cwd=ROOT, env=os.environ | {"TERM": "xterm"}):
         os.close(child_side)
         shown = b""
         with suppress(OSError):  # How a terminal says that its program has ended.
@@ -59,11 +65,12 @@ def test_a_million_ids_apply_once_through_kills_with_a_progress_bar(db, url):
     os.close(terminal)
     assert b"[ids]" in shown
     assert b"1000000/1000000" in shown
-    assert sorted(query(url, "select * from chunks")) == [(n, 2000) for n in range(0, 10**6, 2000)]
+    assert backend.values("chunks") == list(range(10_000, 1_000_001, 10_000))
 
 
 RESERVE = """
 import os, sys, onceward
+from tests.backends import backend_of
 
 url, step = sys.argv[1], int(sys.argv[2])
 db = onceward.Database(url)
@@ -86,20 +93,22 @@ for name in ("begin", "execute", "run", "commit"):
     setattr(driver, name, around(getattr(driver, name)))
 
 def pay(tx, hold):
-    tx.execute(f"insert into paid values ('{hold.id}')")
+    backend_of(url).insert(tx, "paid", step)
     tx.confirm(hold)
 
-with db.reserve("payments", step, ttl=1) as hold:
+with db.reserve("payments", step, ttl=2) as hold:
     print(hold.id, flush=True)  # The outside service has the authorisation.
     db.run(pay, hold)
 """
 
 
-def test_a_reservation_killed_at_any_step_ends_in_one_confirm_or_cancel(db, url):
-    query(url, "create table paid (hold text)")
+def test_a_reservation_killed_at_any_step_ends_in_one_confirm_or_cancel(db, backend, url):
+    backend.create("paid")
     authorised = set()
     for step in numbers(1):
-        run = subprocess.run([sys.executable, "-c", RESERVE, url, str(step)], capture_output=True)
+        run = subprocess.run(
+            [sys.executable, "-c", RESERVE, url, str(step)], capture_output=True, cwd=ROOT
+        )
         authorised.update(run.stdout.decode().split())
         if run.returncode != -signal.SIGKILL:
             assert run.returncode == 0, run.stderr
@@ -112,6 +121,7 @@ def test_a_reservation_killed_at_any_step_ends_in_one_confirm_or_cancel(db, url)
     ending = {message.headers["hold"]: message.headers["action"] for message in messages}
     assert len(ending) == len(messages)
     assert authorised <= ending.keys()
-    paid = {hold for (hold,) in query(url, "select hold from paid")}
+    paid = {m.headers["hold"] for m in messages if m.payload in backend.values("paid")}
+    assert len(paid) == backend.count("paid")
     assert paid == {hold for hold, action in ending.items() if action == "confirm"}
     assert len(paid) > 1 < len(authorised - paid)

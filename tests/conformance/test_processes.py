@@ -3,24 +3,29 @@
 import subprocess
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
-from tests.support import count, query
+from tests.support import count, deliver
 
+ROOT = Path(__file__).parents[2]
 PRELUDE = """
 import asyncio, os, sys, onceward
+from tests.backends import backend_of
 db = onceward.Database(sys.argv[1], isolation="serializable")
 async_db = onceward.AsyncDatabase(sys.argv[1], isolation="serializable")
 
+backend = backend_of(sys.argv[1])
+
 def increment(tx):
-    [(n,)] = tx.execute("select n from counter")
-    tx.execute(f"update counter set n = {n + 1}")
+    [n] = backend.read(tx, "counter")
+    backend.add(tx, "counter", 1)
     tx.enqueue("events", n)
 
 async def async_increment(tx):
-    [(n,)] = await (await tx.execute("select n from counter")).fetchall()
-    await tx.execute(f"update counter set n = {n + 1}")
+    [n] = await backend.async_read(tx, "counter")
+    await backend.add(tx, "counter", 1)
     tx.enqueue("events", n)
 
 print(flush=True)
@@ -50,7 +55,7 @@ work(4)
 def together(url, processes, script):
     """Start the processes, let them go at the same moment, and return what each printed."""
     command = [sys.executable, "-c", PRELUDE + script, url]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "cwd": ROOT}
     with ExitStack() as stack:
         started = [
             stack.enter_context(subprocess.Popen(command, **pipes)) for _ in range(processes)
@@ -65,11 +70,12 @@ def together(url, processes, script):
     return printed
 
 
-def test_four_processes_of_250_increments_count_to_1000(db, url):
-    query(url, "create table counter as select 0 as n")
-    together(url, 4, "for _ in range(250): db.run(increment)")
-    assert query(url, "select n from counter") == [(1000,)]
-    assert count(url, "onceward_messages") == 1000
+def test_four_processes_of_250_increments_count_to_1000(db, backend, url):
+    backend.create("counter", 0)
+    each = backend.scaled(250)
+    together(url, 4, f"for _ in range({each}): db.run(increment)")
+    assert backend.values("counter") == [4 * each]
+    assert sorted(message.payload for message in deliver(url)) == list(range(4 * each))
 
 
 @pytest.mark.parametrize(
@@ -77,10 +83,10 @@ def test_four_processes_of_250_increments_count_to_1000(db, url):
     ["db.run(increment)", "asyncio.run(async_db.run(async_increment))"],
     ids=["sync", "async"],
 )
-def test_children_forked_after_first_use_and_their_parent_keep_working(db, url, call):
-    query(url, "create table counter as select 0 as n")
+def test_children_forked_after_first_use_and_their_parent_keep_working(db, backend, url, call):
+    backend.create("counter", 0)
     together(url, 1, FORKS.format(call=call))
-    assert query(url, "select n from counter") == [(80,)]
+    assert backend.values("counter") == [80]
     assert count(url, "onceward_messages") == 80
 
 

@@ -9,7 +9,8 @@ import onceward
 from tests.support import deliver
 
 
-async def test_a_savepoint_that_undoes_another_tasks_work_fails_the_call(async_db, url):
+async def test_a_savepoint_that_undoes_another_tasks_work_fails_the_call(async_db, backend, url):
+    backend.needs("savepoints")
     entered, written = asyncio.Event(), asyncio.Event()
 
     async def optional(tx):
@@ -32,7 +33,9 @@ async def test_a_savepoint_that_undoes_another_tasks_work_fails_the_call(async_d
     assert deliver(url) == []
 
 
-async def test_tasks_started_inside_a_savepoint_roll_back_with_it(async_db, url):
+async def test_tasks_started_inside_a_savepoint_roll_back_with_it(async_db, backend, url):
+    backend.needs("savepoints")
+
     async def send(tx, number):
         tx.enqueue("events", number)
 

@@ -9,8 +9,10 @@ import pytest
 
 from onceward import Admin
 from onceward.admin import QueueStatus
+from onceward.testing import Cut, FaultProxy
+from tests.backends import backend_of
 from tests.crew import Crew, by_key, fill
-from tests.support import count, query, wait_until
+from tests.support import count, wait_until
 
 
 @pytest.fixture
@@ -21,13 +23,8 @@ def crew(db, url, tmp_path):
 
 def shares(url):
     """How many lanes each worker owns."""
-    owners = query(url, "select owner from onceward_lanes where owner is not null")
+    owners = [owner for (owner,) in backend_of(url).rows("onceward_lanes", "owner") if owner]
     return sorted(Counter(owners).values())
-
-
-def lock_messages(tx):
-    """Keep every waiting message from being deleted until this transaction ends."""
-    tx.execute("update onceward_messages set crashes = crashes")
 
 
 def freeze(db, process):
@@ -50,22 +47,22 @@ def test_a_handler_that_lasts_three_leases_runs_once(db, url, crew):
     assert crew.payloads() == [0, 1]
 
 
-def test_a_worker_frozen_past_its_lease_starts_nothing_and_acknowledges_nothing(db, url, crew):
+def test_a_worker_frozen_past_its_lease_starts_nothing_and_acknowledges_nothing(db, backend, crew):
     fill(db, 5, keys=1)
     frozen = crew.start(stuck_on=0)
     wait_until(crew.calls)
-    [lease] = query(url, "select id from onceward_workers")
+    [lease] = backend.rows("onceward_workers", "id")
     freeze(db, frozen)
     heir = crew.start(lease=30, down=True)  # It takes over, and deletes nothing.
     wait_until(lambda: crew.calls(heir))
     freeze(db, heir)  # So it keeps every lane.
     crew.release()
     frozen.send_signal(signal.SIGCONT)
-    wait_until(lambda: len(set(query(url, "select id from onceward_workers")) - {lease}) == 2)
+    wait_until(lambda: len(set(backend.rows("onceward_workers", "id")) - {lease}) == 2)
     frozen.terminate()
     assert frozen.wait(10) == 0
     assert crew.payloads(frozen) == [0]
-    assert count(url, "onceward_messages where queue = 'events'") == 5
+    assert backend.rows("onceward_messages", "queue").count(("events",)) == 5
 
 
 @pytest.mark.parametrize("parked", [False, True], ids=["in a lane", "parked"])
@@ -79,13 +76,13 @@ def test_a_message_that_kills_its_process_is_dead_after_three_tries(db, crew, pa
     assert Admin(db).status()["events"] == QueueStatus(dead=1, blocked=2)
 
 
-def test_a_crash_repeats_only_a_moment_of_work_even_if_acknowledgements_stall(db, crew):
+def test_a_crash_repeats_only_a_moment_of_work_even_if_acknowledgements_stall(db, backend, crew):
     fill(db, 500, keys=1)
     victim = crew.start(lease=1.5, stuck_on=0, pause=0.005)
     wait_until(crew.calls)
 
     def stall(tx):
-        lock_messages(tx)
+        backend.lock_messages(tx)
         crew.release()
         time.sleep(0.5)
         victim.kill()
@@ -107,8 +104,8 @@ def test_a_slow_message_stays_ahead_of_its_parked_backlog_through_a_crash(db, ur
     assert crew.payloads(heir)[:100] == list(range(100))
 
 
-def test_a_transactional_handler_applies_once_through_kills(db, url, crew):
-    query(url, "create table effects (turn integer, n integer)")
+def test_a_transactional_handler_applies_once_through_kills(db, backend, crew):
+    backend.create("effects")
     expected = fill(db, 200, keys=10)
     for _ in range(2):
         victim = crew.start(transactional=True, concurrency=3, pause=0.005)
@@ -116,7 +113,7 @@ def test_a_transactional_handler_applies_once_through_kills(db, url, crew):
         victim.kill()
     crew.start(transactional=True, concurrency=3)
     crew.wait_until_drained()
-    effects = [n for (n,) in query(url, "select n from effects order by turn")]
+    effects = backend.values("effects")
     assert by_key(effects, 10) == expected
 
 
@@ -153,14 +150,51 @@ def test_sigterm_finishes_what_is_running_and_hands_over_without_waiting_for_the
     assert (crew.payloads(leaving), crew.payloads(heir)) == ([0], [1, 2])
 
 
-def test_crashes_while_paused_blame_no_message(db, url, crew):
+def test_crashes_while_paused_blame_no_message(db, backend, crew):
     expected = fill(db, 6, keys=2)
     for _ in range(4):
         victim = crew.start(down=True, concurrency=1)
         wait_until(lambda victim=victim: len(crew.calls(victim)) >= 2)
-        wait_until(lambda: not count(url, "onceward_messages where crashes > 0"))
+        wait_until(lambda: set(backend.rows("onceward_messages", "crashes")) == {(0,)})
         victim.kill()
     heir = crew.start(until_idle=True)
     assert heir.wait(20) == 0
     assert by_key(crew.payloads(heir), 2) == expected
     assert {call.attempt for call in crew.calls()} == {1}
+
+
+def keep_cutting(proxy):
+    cuts = [None]
+    for step in range(5, 17):
+        kind = (Cut.REQUEST_LOST, Cut.REPLY_LOST)[step % 2]
+        cuts.append(proxy.cut(kind, step=step, after=cuts[-1]))
+    return cuts[-1]
+
+
+def test_cut_connections_lose_repeat_and_reorder_nothing(db, backend, url, crew):
+    backend.needs("network")
+    expected = fill(db, 1000, keys=20)
+    with FaultProxy(url) as proxy:
+        worker = crew.start(proxy.url, lease=30, pause=0.005, fails_once_on=30)
+        wait_until(crew.calls)
+        last = keep_cutting(proxy)
+        wait_until(lambda: last.fired, 20)
+        crew.wait_until_drained()
+        assert worker.poll() is None
+    firsts = [call.payload for call in crew.calls() if call.attempt == 1]
+    assert by_key(firsts, 20) == expected
+    assert len(crew.calls()) == 1001
+
+
+def test_a_transactional_handler_applies_once_through_cut_connections(db, backend, url, crew):
+    backend.needs("network")
+    backend.create("effects")
+    expected = fill(db, 200, keys=10)
+    with FaultProxy(url) as proxy:
+        crew.start(proxy.url, lease=30, transactional=True, concurrency=3, pause=0.005)
+        wait_until(crew.calls)
+        last = keep_cutting(proxy)
+        wait_until(lambda: last.fired, 20)
+        crew.wait_until_drained()
+    effects = backend.values("effects")
+    assert by_key(effects, 10) == expected

@@ -2,7 +2,11 @@
 
 import threading
 import time
+from contextlib import closing
 
+import pytest
+
+import onceward
 from onceward import Unavailable, Worker, retry
 from onceward.message import outgoing
 from onceward.worker import gate
@@ -10,16 +14,17 @@ from tests.crew import by_key, fill
 from tests.support import count, running, wait_until
 
 
-def test_a_large_commit_is_read_whole_and_from_its_first_message(db):
+def test_a_large_commit_is_read_whole_and_from_its_first_message(db, backend):
+    total = backend.scaled(10_000)
     seen = []
     first, second = Worker(db), Worker(db)
     for worker in (first, second):
         worker.handler("events")(lambda message: seen.append(message.payload))
     with running(first), running(second):
         for key in range(10):
-            db.run(lambda tx, key=key: tx.enqueue_many("events", range(10_000), key=key))
-            wait_until(lambda: len(seen) >= 10_000)
-            assert seen == list(range(10_000))
+            db.run(lambda tx, key=key: tx.enqueue_many("events", range(total), key=key))
+            wait_until(lambda: len(seen) >= total)
+            assert seen == list(range(total))
             seen.clear()
 
 
@@ -67,3 +72,19 @@ def test_a_paused_worker_goes_on_probing_after_it_hands_lanes_over(db, monkeypat
             time.sleep(1.2)  # The next probe falls due, and finds its message gone.
             db.run(lambda tx: tx.enqueue("events", staying, key=staying))
             wait_until(lambda: staying in seen)
+
+
+@pytest.mark.parametrize(("end", "late"), [("commit", [4]), ("rollback", [])])
+def test_an_uncommitted_position_is_neither_waited_for_nor_lost(db, backend, end, late):
+    backend.needs("join")
+    worker, seen = Worker(db), []
+    worker.handler("events")(lambda message: seen.append(message.payload))
+    with running(worker), closing(backend.connect()) as slow:
+        onceward.join(slow).enqueue("events", 4, key="A")
+        db.run(lambda tx: tx.enqueue("events", 5, key="A"))
+        wait_until(lambda: seen == [5])
+        time.sleep(0.9)  # Three surveys, each a chance for the floor to rise past 4.
+        getattr(slow, end)()
+        db.run(lambda tx: tx.enqueue("events", 6, key="A"))
+        wait_until(lambda: 6 in seen)
+    assert seen == [5, *late, 6]

@@ -18,7 +18,8 @@ from onceward import Admin, Worker, backoff, mail
 from onceward.admin import QueueStatus
 from onceward.destinations.mail import journal
 from onceward.worker.handler import DEFAULT_RETRY
-from tests.support import count, query, running, wait_until
+from tests.backends import backend_of
+from tests.support import count, running, wait_until
 
 A, B, C = "a@example.org", "b@example.org", "c@example.org"
 PARTS = {"sender": "shop@example.com", "subject": "Order", "text": "Thank you."}
@@ -51,7 +52,10 @@ def drain(db, smtp):
 
 
 def log(url, columns="recipient, state"):
-    return query(url, f"select {columns} from onceward_mail order by number")
+    return [
+        row[1:]
+        for row in sorted(backend_of(url).rows("onceward_mail", "number", *columns.split(", ")))
+    ]
 
 
 def test_each_recipient_has_an_outcome(db, url, serve, smtp):

@@ -2,14 +2,12 @@
 
 import time
 
-import psycopg
 import pytest
 
 import onceward
 from onceward import Worker
 from onceward.stores._sync.pool import Pool
 from onceward.stores.delivery import Delivery, Failure, has_work
-from onceward.testing import Cut, FaultProxy
 from tests.crew import Crew, by_key, fill
 from tests.support import query, running, wait_until
 
@@ -25,21 +23,6 @@ def crew(db, url, tmp_path):
         yield crew
 
 
-@pytest.mark.parametrize(("end", "late"), [("commit", [4]), ("rollback", [])])
-def test_an_uncommitted_position_is_neither_waited_for_nor_lost(db, url, end, late):
-    worker, seen = Worker(db), []
-    worker.handler("events")(lambda message: seen.append(message.payload))
-    with running(worker), psycopg.connect(url) as slow:
-        onceward.join(slow).enqueue("events", 4, key="A")
-        db.run(lambda tx: tx.enqueue("events", 5, key="A"))
-        wait_until(lambda: seen == [5])
-        time.sleep(0.9)  # Three surveys, each a chance for the floor to rise past 4.
-        getattr(slow, end)()
-        db.run(lambda tx: tx.enqueue("events", 6, key="A"))
-        wait_until(lambda: 6 in seen)
-    assert seen == [5, *late, 6]
-
-
 def test_workers_outlive_a_crash_and_a_restart_of_the_database(postgres, db, crew):
     expected = fill(db, 3000, keys=40)
     workers = [crew.start(lease=1, pause=0.005) for _ in range(2)]
@@ -53,41 +36,6 @@ def test_workers_outlive_a_crash_and_a_restart_of_the_database(postgres, db, cre
     crew.wait_until_drained()
     assert by_key(dict.fromkeys(crew.payloads()), 40) == expected
     assert [worker.poll() for worker in workers] == [None, None]
-
-
-def keep_cutting(proxy):
-    cuts = [None]
-    for step in range(5, 17):
-        kind = (Cut.REQUEST_LOST, Cut.REPLY_LOST)[step % 2]
-        cuts.append(proxy.cut(kind, step=step, after=cuts[-1]))
-    return cuts[-1]
-
-
-def test_cut_connections_lose_repeat_and_reorder_nothing(db, url, crew):
-    expected = fill(db, 1000, keys=20)
-    with FaultProxy(url) as proxy:
-        worker = crew.start(proxy.url, lease=30, pause=0.005, fails_once_on=30)
-        wait_until(crew.calls)
-        last = keep_cutting(proxy)
-        wait_until(lambda: last.fired, 20)
-        crew.wait_until_drained()
-        assert worker.poll() is None
-    firsts = [call.payload for call in crew.calls() if call.attempt == 1]
-    assert by_key(firsts, 20) == expected
-    assert len(crew.calls()) == 1001
-
-
-def test_a_transactional_handler_applies_once_through_cut_connections(db, url, crew):
-    query(url, "create table effects (turn integer, n integer)")
-    expected = fill(db, 200, keys=10)
-    with FaultProxy(url) as proxy:
-        crew.start(proxy.url, lease=30, transactional=True, concurrency=3, pause=0.005)
-        wait_until(crew.calls)
-        last = keep_cutting(proxy)
-        wait_until(lambda: last.fired, 20)
-        crew.wait_until_drained()
-    effects = [n for (n,) in query(url, "select n from effects order by turn")]
-    assert by_key(effects, 10) == expected
 
 
 @pytest.mark.parametrize("skew", [-600, 600])

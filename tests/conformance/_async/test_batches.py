@@ -3,27 +3,24 @@
 import pytest
 
 import onceward
-from tests.support import deliver, query
+from tests.support import deliver
 
 
-@pytest.fixture(autouse=True)
-def items(url):
-    query(url, "create table items (id integer primary key, price integer)")
-    query(url, "insert into items values " + ",".join(f"({n}, 0)" for n in range(25)))
+@pytest.fixture
+def reprice(backend):
+    backend.create("repriced")
+    return lambda tx, ids: backend.insert(tx, "repriced", *ids)
 
 
 async def ids_after(tx, after, size):
-    sql = f"select id from items where id > {-1 if after is None else after} order by id"
-    return [row[0] for row in await (await tx.execute(f"{sql} limit {size}")).fetchall()]
-
-
-async def reprice(tx, ids):
-    await tx.execute(f"update items set price = price + 1 where id between {ids[0]} and {ids[-1]}")
+    return range(25)[0 if after is None else after + 1 :][:size]
 
 
 @pytest.mark.parametrize("source", [ids_after, range(25)], ids=["function", "sequence"])
 @pytest.mark.parametrize("size", [1, 10])
-async def test_a_batch_resumes_after_a_failure_and_then_stays_done(async_db, url, source, size):
+async def test_a_batch_resumes_after_a_failure_and_then_stays_done(
+    async_db, backend, reprice, source, size
+):
     async def fail_at_twenty(tx, ids):
         await reprice(tx, ids)
         if 20 in ids:
@@ -31,20 +28,20 @@ async def test_a_batch_resumes_after_a_failure_and_then_stays_done(async_db, url
 
     with pytest.raises(KeyError):
         await async_db.batch("reprice", fail_at_twenty, source=source, size=size)
-    assert query(url, "select sum(price) from items") == [(20,)]
+    assert backend.values("repriced") == list(range(20))
     for _ in range(2):
         assert await async_db.batch("reprice", reprice, source=source, size=size) == 25
-    assert query(url, "select distinct price from items") == [(1,)]
+    assert backend.values("repriced") == list(range(25))
 
 
-async def test_a_source_that_would_repeat_or_skip_work_is_refused(async_db, url):
+async def test_a_source_that_would_repeat_or_skip_work_is_refused(async_db, backend, reprice):
     with pytest.raises(onceward.TransactionError, match="did not advance"):
         await async_db.batch("stuck", reprice, source=lambda tx, after, size: [0])
     with pytest.raises(ZeroDivisionError):
         await async_db.batch("moved", lambda tx, ids: 1 / ids[0], source=[1, 0], size=1)
     with pytest.raises(onceward.TransactionError, match="not the one it began with"):
         await async_db.batch("moved", reprice, source=[5, 6], size=1)
-    assert query(url, "select sum(price) from items") == [(1,)]
+    assert backend.values("repriced") == [0]
 
 
 def endings(url):
@@ -72,7 +69,9 @@ async def test_a_reservation_left_unconfirmed_is_cancelled_at_once(async_db, url
 
 
 @pytest.mark.parametrize("worker_came_first", [True, False])
-async def test_a_late_confirm_rolls_its_transaction_back(async_db, url, worker_came_first):
+async def test_a_late_confirm_rolls_its_transaction_back(
+    async_db, backend, reprice, url, worker_came_first
+):
     async def work(tx):
         await reprice(tx, [0])
         await tx.confirm(hold)
@@ -82,4 +81,4 @@ async def test_a_late_confirm_rolls_its_transaction_back(async_db, url, worker_c
         with pytest.raises(onceward.ReservationExpired):
             await async_db.run(work)
     assert early + endings(url) == [("cancel", hold.id, 1)]
-    assert query(url, "select sum(price) from items") == [(0,)]
+    assert backend.values("repriced") == []

@@ -6,16 +6,10 @@ import pytest
 
 import onceward
 from onceward import AsyncDatabase
-from tests.support import count, query
-
-
-@pytest.fixture(autouse=True)
-def charges(url):
-    query(url, "create table charges (id integer)")
+from tests.support import count
 
 
 async def charge(tx, details):
-    await tx.execute("insert into charges values (1)")
     return tx.enqueue("events", 1), Decimal("9.90")
 
 
@@ -24,7 +18,7 @@ async def test_a_repeat_returns_the_first_result_and_does_nothing(async_db, url)
     again = await async_db.transaction(charge).once("request-1")(details={"b": {10, 2}, "a": 1})
     assert first == again
     assert again[1] == Decimal("9.90")
-    assert (count(url, "charges"), count(url, "onceward_messages")) == (1, 1)
+    assert count(url, "onceward_messages") == 1
 
 
 async def test_other_arguments_or_another_function_are_refused(async_db, url):
@@ -34,7 +28,7 @@ async def test_other_arguments_or_another_function_are_refused(async_db, url):
     for fn, details in ((charge, 2), (refund, 1)):
         with pytest.raises(onceward.KeyReused):
             await async_db.run(fn, details, once="request-1")
-    assert count(url, "charges") == 1
+    assert count(url, "onceward_messages") == 1
 
 
 async def test_a_fingerprint_stands_in_for_arguments_that_do_not_encode(async_db, url):
@@ -44,7 +38,7 @@ async def test_a_fingerprint_stands_in_for_arguments_that_do_not_encode(async_db
         await async_db.run(charge, object(), once="request-1", fingerprint="cart-7")
     with pytest.raises(onceward.KeyReused):
         await async_db.run(charge, object(), once="request-1", fingerprint="cart-8")
-    assert count(url, "charges") == 1
+    assert count(url, "onceward_messages") == 1
 
 
 async def test_a_failure_or_an_unstorable_result_leaves_the_key_free(async_db, url):
@@ -57,15 +51,15 @@ async def test_a_failure_or_an_unstorable_result_leaves_the_key_free(async_db, u
     with pytest.raises(onceward.InvalidMessage, match="result cannot be stored"):
         await async_db.run(work, object, once="k", fingerprint=1)
     assert await async_db.run(work, list, once="k", fingerprint=1) == []
-    assert count(url, "charges") == 1
+    assert count(url, "onceward_messages") == 1
 
 
-async def test_keys_are_pruned_once_their_retention_is_over(async_db, url):
+async def test_keys_are_pruned_once_their_retention_is_over(async_db, backend, url):
     await async_db.run(charge, 1, once="kept")
     await async_db.run(charge, 1, once="brief", once_retention=1e-6)
     async with AsyncDatabase(url) as later:
         await later.run(charge, 1, once="new")
-    assert sorted(query(url, "select key from onceward_once")) == [("kept",), ("new",)]
+    assert sorted(backend.rows("onceward_once", "key")) == [("kept",), ("new",)]
 
 
 async def test_a_fingerprint_does_not_let_one_function_answer_for_another(async_db):

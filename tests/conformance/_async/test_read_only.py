@@ -2,18 +2,18 @@
 
 import pytest
 
-from tests.support import count, query
+from tests.support import count
 
 
-async def test_a_write_fails_at_once_and_later_writes_work(async_db, url):
-    query(url, "create table orders (id integer)")
+async def test_a_write_fails_at_once_and_later_writes_work(async_db, backend, url):
+    backend.create("orders")
     attempts = []
 
     async def write(tx):
         attempts.append(tx)
-        await tx.execute("insert into orders values (1)")
+        await backend.insert(tx, "orders", 1)
 
-    with pytest.raises(Exception, match=r"read-?only"):
+    with pytest.raises(Exception, match=backend.refused_write):
         await async_db.run(write, read_only=True)
     assert len(attempts) == 1
     await async_db.run(write)

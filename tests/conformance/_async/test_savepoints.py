@@ -8,12 +8,13 @@ from psycopg.sql import SQL, Identifier
 import onceward
 from onceward import backoff
 from onceward.stores.concurrency import async_settle
-from tests.support import count, deliver, query
+from tests.backends import backend_of
+from tests.support import count, deliver
 
 
 @pytest.fixture(autouse=True)
-def orders(url):
-    query(url, "create table orders (id integer primary key)")
+def orders(backend):
+    backend.create("orders", unique=True)
 
 
 @pytest.fixture
@@ -22,9 +23,9 @@ def hooks():
 
 
 @pytest.fixture
-def order(hooks):
+def order(backend, hooks):
     async def order(tx, number):
-        await tx.execute(f"insert into orders values ({number})")
+        await backend.insert(tx, "orders", number)
         tx.enqueue("events", number, key="a")
         tx.after_commit(lambda: hooks.append(number))
 
@@ -33,12 +34,16 @@ def order(hooks):
 
 def outcome(url, hooks):
     """The rows, the messages and the hooks, which must agree."""
-    rows = [number for (number,) in query(url, "select id from orders order by id")]
+    rows = backend_of(url).values("orders")
     assert rows == [message.payload for message in deliver(url)] == hooks
     return rows
 
 
-async def test_a_savepoint_takes_its_messages_and_hooks_with_it(async_db, url, order, hooks):
+async def test_a_savepoint_takes_its_messages_and_hooks_with_it(
+    async_db, backend, url, order, hooks
+):
+    backend.needs("savepoints")
+
     async def work(tx):
         await order(tx, 1)
         async with tx.savepoint():
@@ -55,7 +60,9 @@ async def test_a_savepoint_takes_its_messages_and_hooks_with_it(async_db, url, o
     assert outcome(url, hooks) == [1, 2, 5]
 
 
-async def test_so_does_a_savepoint_written_in_sql(async_db, url, order, hooks):
+async def test_so_does_a_savepoint_written_in_sql(async_db, backend, url, order, hooks):
+    backend.needs("savepoints")
+
     async def work(tx):
         await order(tx, 1)
         await tx.execute("SAVEPOINT a")
@@ -69,7 +76,8 @@ async def test_so_does_a_savepoint_written_in_sql(async_db, url, order, hooks):
     assert outcome(url, hooks) == [1, 4]
 
 
-async def test_a_step_is_retried_without_the_rest(async_db, url, order, hooks):
+async def test_a_step_is_retried_without_the_rest(async_db, backend, url, order, hooks):
+    backend.needs("savepoints")
     starts, numbers = [], iter([2, 3, 4])
 
     async def flaky(tx):
@@ -86,15 +94,15 @@ async def test_a_step_is_retried_without_the_rest(async_db, url, order, hooks):
     assert (await async_db.run(work), starts, outcome(url, hooks)) == (4, [1], [1, 4])
 
 
-async def test_swallowing_an_error_that_aborted_the_transaction(async_db, url, order, hooks):
-    aborting = "insert or rollback" if url.startswith("sqlite") else "insert"
-
+async def test_swallowing_an_error_that_aborted_the_transaction(
+    async_db, backend, url, order, hooks
+):
     async def work(tx):
         await order(tx, 1)
         with suppress(Exception):
-            await tx.execute(f"{aborting} into orders values (1)")
+            await backend.abort(tx, "orders")
         with suppress(Exception):
-            await tx.execute("insert into orders values (2)")
+            await backend.insert(tx, "orders", 2)
 
     with pytest.raises(onceward.TransactionError, match="swallowed"):
         await async_db.run(work)
@@ -102,7 +110,11 @@ async def test_swallowing_an_error_that_aborted_the_transaction(async_db, url, o
 
 
 @pytest.mark.parametrize("sql", ["commit", " ROLLBACK work", "end"])
-async def test_a_statement_that_would_end_the_transaction_is_refused(async_db, url, order, sql):
+async def test_a_statement_that_would_end_the_transaction_is_refused(
+    async_db, backend, url, order, sql
+):
+    backend.needs("sql")
+
     async def work(tx):
         await order(tx, 1)
         await tx.execute(sql)
@@ -114,7 +126,10 @@ async def test_a_statement_that_would_end_the_transaction_is_refused(async_db, u
 
 @pytest.mark.parametrize("then", ["return", "begin", "raise"])
 @pytest.mark.parametrize("end", ["commit", "rollback"])
-async def test_ending_it_through_the_driver_is_reported(async_db, url, order, hooks, end, then):
+async def test_ending_it_through_the_driver_is_reported(
+    async_db, backend, url, order, hooks, end, then
+):
+    backend.needs("sql")
     calls = []
 
     async def work(tx):
@@ -134,9 +149,12 @@ async def test_ending_it_through_the_driver_is_reported(async_db, url, order, ho
 
 
 @pytest.mark.parametrize("spelling", ["comments", "quotes", "script", "composed", "bytes"])
-async def test_a_rollback_is_followed_however_it_is_spelt(async_db, url, order, hooks, spelling):
-    if url.startswith("sqlite") and spelling not in ("comments", "quotes"):
-        pytest.skip("sqlite3 takes one statement, as text")
+async def test_a_rollback_is_followed_however_it_is_spelt(
+    async_db, backend, url, order, hooks, spelling
+):
+    backend.needs("savepoints")
+    if not url.startswith("postgres") and spelling not in ("comments", "quotes"):
+        pytest.skip("only psycopg takes scripts, composed SQL and bytes")
     first, second, undo = {
         "comments": ("-- why\nsavepoint a", "select '; savepoint a'", "/* ; */ rollback to a;"),
         "quotes": ('savepoint "a-1"', 'savepoint "a-2"', 'rollback to "a-1"'),

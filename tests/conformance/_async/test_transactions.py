@@ -6,29 +6,33 @@ import pytest
 
 import onceward
 from onceward import AsyncDatabase, backoff
-from tests.support import count, deliver, query
+from tests.support import count, deliver
 
 
 @pytest.fixture(autouse=True)
-def orders(url):
-    query(url, "create table orders (id integer)")
+def orders(backend):
+    backend.create("orders")
 
 
-async def place_order(tx, order):
-    await tx.execute(f"insert into orders values ({order})")
-    return tx.enqueue("events", {"order": order}, key="customer-7", headers={"from": "shop"})
+@pytest.fixture
+def place_order(backend):
+    async def place_order(tx, order):
+        await backend.insert(tx, "orders", order)
+        return tx.enqueue("events", {"order": order}, key="customer-7", headers={"from": "shop"})
+
+    return place_order
 
 
-async def test_a_commit_stores_the_row_and_its_message(async_db, url):
+async def test_a_commit_stores_the_row_and_its_message(async_db, backend, url, place_order):
     message_id = await async_db.run(place_order, 42)
 
-    assert query(url, "select id from orders") == [(42,)]
+    assert backend.values("orders") == [42]
     assert deliver(url) == [
         onceward.Message(message_id, "events", "customer-7", {"order": 42}, {"from": "shop"}, 1)
     ]
 
 
-async def test_an_error_stores_neither_and_runs_no_hook(async_db, url):
+async def test_an_error_stores_neither_and_runs_no_hook(async_db, url, place_order):
     hooks = []
 
     async def fail(tx):
@@ -41,7 +45,7 @@ async def test_an_error_stores_neither_and_runs_no_hook(async_db, url):
     assert (count(url, "orders"), deliver(url), hooks) == (0, [], [])
 
 
-async def test_a_replay_keeps_only_its_last_attempt(async_db, url):
+async def test_a_replay_keeps_only_its_last_attempt(async_db, backend, url, place_order):
     hooks, attempts = [], iter([1, 2, 3])
 
     @async_db.transaction(retry=onceward.retry(on=KeyError, backoff=backoff.fixed(0)))
@@ -53,7 +57,7 @@ async def test_a_replay_keeps_only_its_last_attempt(async_db, url):
             raise KeyError
 
     await flaky()
-    assert query(url, "select id from orders") == [(3,)]
+    assert backend.values("orders") == [3]
     assert ([message.payload for message in deliver(url)], hooks) == ([{"order": 3}], [3])
 
 
@@ -69,23 +73,37 @@ async def test_a_failing_hook_is_logged_and_stops_nothing(async_db, caplog):
     assert "after_commit hook failed" in caplog.text
 
 
-async def test_messages_keep_the_order_in_which_they_were_enqueued(async_db, url):
+async def test_messages_keep_the_order_in_which_they_were_enqueued(async_db, backend, url):
+    total = backend.scaled(25_000)
+
     async def work(tx):
         ids = [tx.enqueue("events", 0, key="a")]
         for n in range(1, 20):
             tx.enqueue("other", None)
             ids.append(tx.enqueue("events", n, key="a"))
-        return ids + tx.enqueue_many("events", range(20, 25_000), key="a")
+        return ids + tx.enqueue_many("events", range(20, total), key="a")
 
     ids = await async_db.run(work)
     messages = deliver(url)
-    assert [message.payload for message in messages] == list(range(25_000))
+    assert [message.payload for message in messages] == list(range(total))
     assert [message.id for message in messages] == ids
-    assert len(set(ids)) == 25_000
+    assert len(set(ids)) == total
 
 
 async def test_keys_and_headers_stay_text(async_db, url):
-    keys = ["NULL", 'a"b\\c', "{x,y}", "'; drop table orders; --", " 日本語 ", "%s $1 ?1"]
+    keys = [
+        "NULL",
+        'a"b\\c',
+        "{x,y}",
+        "'; drop table orders; --",
+        " 日本語 ",
+        "%s $1 ?1",
+        "a",
+        "A",
+        "a ",
+        "á",
+        "😀" * 255,
+    ]
     headers = {'"\\': "line\nbreak\0"}
 
     await async_db.run(lambda tx: tx.enqueue_many("events", keys, key=str, headers=headers))
@@ -93,7 +111,9 @@ async def test_keys_and_headers_stay_text(async_db, url):
     assert found == {key: (key, headers) for key in keys}
 
 
-async def test_a_payload_that_cannot_be_encoded_leaves_nothing_half_written(async_db, url):
+async def test_a_payload_that_cannot_be_encoded_leaves_nothing_half_written(
+    async_db, url, place_order
+):
     async def work(tx):
         await place_order(tx, 1)
         tx.enqueue_many("events", [1, 2, object()])
@@ -103,7 +123,7 @@ async def test_a_payload_that_cannot_be_encoded_leaves_nothing_half_written(asyn
     assert (count(url, "orders"), deliver(url)) == (0, [])
 
 
-async def test_a_transaction_inside_another_is_refused(async_db, url):
+async def test_a_transaction_inside_another_is_refused(async_db, url, place_order):
     async def outer(tx):
         await async_db.run(place_order, 1)
 
@@ -123,7 +143,7 @@ async def test_a_generator_is_refused_rather_than_committed_unrun(async_db):
         await async_db.run(lambda tx: (tx.enqueue("events", n) for n in range(3)))
 
 
-async def test_a_decorated_function_shows_its_signature_without_tx(async_db):
+async def test_a_decorated_function_shows_its_signature_without_tx(async_db, place_order):
     assert str(inspect.signature(async_db.transaction(place_order))) == "(order)"
 
 
@@ -132,7 +152,7 @@ async def test_a_misspelt_option_gets_the_nearest_name(async_db):
         async_db.transaction(isolaton="serializable")
 
 
-async def test_an_unmigrated_database_is_refused_before_the_function_runs(url):
+async def test_an_unmigrated_database_is_refused_before_the_function_runs(url, place_order):
     async with AsyncDatabase(url) as db:
         with pytest.raises(onceward.SchemaError, match="onceward migrate"):
             await db.run(place_order, 1)
@@ -140,9 +160,19 @@ async def test_an_unmigrated_database_is_refused_before_the_function_runs(url):
         assert [await db.migrate(), await db.migrate()] == [True, False]
 
 
-async def test_a_newer_schema_is_refused(async_db, url):
-    query(url, "update onceward_schema set version = 99")
+async def test_a_newer_schema_is_refused(async_db, backend, place_order):
+    backend.set_schema_version(99)
     with pytest.raises(onceward.SchemaError, match=r"version 99.*Upgrade"):
         await async_db.run(place_order, 1)
     with pytest.raises(onceward.SchemaError, match="version 99"):
         await async_db.migrate()
+
+
+async def test_names_that_differ_only_in_case_or_spacing_are_different(async_db, url):
+    names = ["a", "A", "a ", "á"]
+    for name in names:
+        await async_db.run(
+            lambda tx, name: tx.enqueue("events", name, dedupe=name), name, once=name
+        )
+    await async_db.run(lambda tx: tx.enqueue("Events", "elsewhere"))
+    assert sorted(message.payload for message in deliver(url)) == sorted(names)

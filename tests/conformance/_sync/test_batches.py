@@ -4,27 +4,24 @@
 import pytest
 
 import onceward
-from tests.support import deliver, query
+from tests.support import deliver
 
 
-@pytest.fixture(autouse=True)
-def items(url):
-    query(url, "create table items (id integer primary key, price integer)")
-    query(url, "insert into items values " + ",".join(f"({n}, 0)" for n in range(25)))
+@pytest.fixture
+def reprice(backend):
+    backend.create("repriced")
+    return lambda tx, ids: backend.insert(tx, "repriced", *ids)
 
 
 def ids_after(tx, after, size):
-    sql = f"select id from items where id > {-1 if after is None else after} order by id"
-    return [row[0] for row in (tx.execute(f"{sql} limit {size}")).fetchall()]
-
-
-def reprice(tx, ids):
-    tx.execute(f"update items set price = price + 1 where id between {ids[0]} and {ids[-1]}")
+    return range(25)[0 if after is None else after + 1 :][:size]
 
 
 @pytest.mark.parametrize("source", [ids_after, range(25)], ids=["function", "sequence"])
 @pytest.mark.parametrize("size", [1, 10])
-def test_a_batch_resumes_after_a_failure_and_then_stays_done(db, url, source, size):
+def test_a_batch_resumes_after_a_failure_and_then_stays_done(
+    db, backend, reprice, source, size
+):
     def fail_at_twenty(tx, ids):
         reprice(tx, ids)
         if 20 in ids:
@@ -32,20 +29,20 @@ def test_a_batch_resumes_after_a_failure_and_then_stays_done(db, url, source, si
 
     with pytest.raises(KeyError):
         db.batch("reprice", fail_at_twenty, source=source, size=size)
-    assert query(url, "select sum(price) from items") == [(20,)]
+    assert backend.values("repriced") == list(range(20))
     for _ in range(2):
         assert db.batch("reprice", reprice, source=source, size=size) == 25
-    assert query(url, "select distinct price from items") == [(1,)]
+    assert backend.values("repriced") == list(range(25))
 
 
-def test_a_source_that_would_repeat_or_skip_work_is_refused(db, url):
+def test_a_source_that_would_repeat_or_skip_work_is_refused(db, backend, reprice):
     with pytest.raises(onceward.TransactionError, match="did not advance"):
         db.batch("stuck", reprice, source=lambda tx, after, size: [0])
     with pytest.raises(ZeroDivisionError):
         db.batch("moved", lambda tx, ids: 1 / ids[0], source=[1, 0], size=1)
     with pytest.raises(onceward.TransactionError, match="not the one it began with"):
         db.batch("moved", reprice, source=[5, 6], size=1)
-    assert query(url, "select sum(price) from items") == [(1,)]
+    assert backend.values("repriced") == [0]
 
 
 def endings(url):
@@ -73,7 +70,9 @@ def test_a_reservation_left_unconfirmed_is_cancelled_at_once(db, url):
 
 
 @pytest.mark.parametrize("worker_came_first", [True, False])
-def test_a_late_confirm_rolls_its_transaction_back(db, url, worker_came_first):
+def test_a_late_confirm_rolls_its_transaction_back(
+    db, backend, reprice, url, worker_came_first
+):
     def work(tx):
         reprice(tx, [0])
         tx.confirm(hold)
@@ -83,4 +82,4 @@ def test_a_late_confirm_rolls_its_transaction_back(db, url, worker_came_first):
         with pytest.raises(onceward.ReservationExpired):
             db.run(work)
     assert early + endings(url) == [("cancel", hold.id, 1)]
-    assert query(url, "select sum(price) from items") == [(0,)]
+    assert backend.values("repriced") == []

@@ -7,16 +7,10 @@ import pytest
 
 import onceward
 from onceward import Database
-from tests.support import count, query
-
-
-@pytest.fixture(autouse=True)
-def charges(url):
-    query(url, "create table charges (id integer)")
+from tests.support import count
 
 
 def charge(tx, details):
-    tx.execute("insert into charges values (1)")
     return tx.enqueue("events", 1), Decimal("9.90")
 
 
@@ -25,7 +19,7 @@ def test_a_repeat_returns_the_first_result_and_does_nothing(db, url):
     again = db.transaction(charge).once("request-1")(details={"b": {10, 2}, "a": 1})
     assert first == again
     assert again[1] == Decimal("9.90")
-    assert (count(url, "charges"), count(url, "onceward_messages")) == (1, 1)
+    assert count(url, "onceward_messages") == 1
 
 
 def test_other_arguments_or_another_function_are_refused(db, url):
@@ -35,7 +29,7 @@ def test_other_arguments_or_another_function_are_refused(db, url):
     for fn, details in ((charge, 2), (refund, 1)):
         with pytest.raises(onceward.KeyReused):
             db.run(fn, details, once="request-1")
-    assert count(url, "charges") == 1
+    assert count(url, "onceward_messages") == 1
 
 
 def test_a_fingerprint_stands_in_for_arguments_that_do_not_encode(db, url):
@@ -45,7 +39,7 @@ def test_a_fingerprint_stands_in_for_arguments_that_do_not_encode(db, url):
         db.run(charge, object(), once="request-1", fingerprint="cart-7")
     with pytest.raises(onceward.KeyReused):
         db.run(charge, object(), once="request-1", fingerprint="cart-8")
-    assert count(url, "charges") == 1
+    assert count(url, "onceward_messages") == 1
 
 
 def test_a_failure_or_an_unstorable_result_leaves_the_key_free(db, url):
@@ -58,15 +52,15 @@ def test_a_failure_or_an_unstorable_result_leaves_the_key_free(db, url):
     with pytest.raises(onceward.InvalidMessage, match="result cannot be stored"):
         db.run(work, object, once="k", fingerprint=1)
     assert db.run(work, list, once="k", fingerprint=1) == []
-    assert count(url, "charges") == 1
+    assert count(url, "onceward_messages") == 1
 
 
-def test_keys_are_pruned_once_their_retention_is_over(db, url):
+def test_keys_are_pruned_once_their_retention_is_over(db, backend, url):
     db.run(charge, 1, once="kept")
     db.run(charge, 1, once="brief", once_retention=1e-6)
     with Database(url) as later:
         later.run(charge, 1, once="new")
-    assert sorted(query(url, "select key from onceward_once")) == [("kept",), ("new",)]
+    assert sorted(backend.rows("onceward_once", "key")) == [("kept",), ("new",)]
 
 
 def test_a_fingerprint_does_not_let_one_function_answer_for_another(db):

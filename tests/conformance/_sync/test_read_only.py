@@ -3,18 +3,18 @@
 
 import pytest
 
-from tests.support import count, query
+from tests.support import count
 
 
-def test_a_write_fails_at_once_and_later_writes_work(db, url):
-    query(url, "create table orders (id integer)")
+def test_a_write_fails_at_once_and_later_writes_work(db, backend, url):
+    backend.create("orders")
     attempts = []
 
     def write(tx):
         attempts.append(tx)
-        tx.execute("insert into orders values (1)")
+        backend.insert(tx, "orders", 1)
 
-    with pytest.raises(Exception, match=r"read-?only"):
+    with pytest.raises(Exception, match=backend.refused_write):
         db.run(write, read_only=True)
     assert len(attempts) == 1
     db.run(write)

@@ -9,12 +9,13 @@ from psycopg.sql import SQL, Identifier
 import onceward
 from onceward import backoff
 from onceward.stores.concurrency import settle
-from tests.support import count, deliver, query
+from tests.backends import backend_of
+from tests.support import count, deliver
 
 
 @pytest.fixture(autouse=True)
-def orders(url):
-    query(url, "create table orders (id integer primary key)")
+def orders(backend):
+    backend.create("orders", unique=True)
 
 
 @pytest.fixture
@@ -23,9 +24,9 @@ def hooks():
 
 
 @pytest.fixture
-def order(hooks):
+def order(backend, hooks):
     def order(tx, number):
-        tx.execute(f"insert into orders values ({number})")
+        backend.insert(tx, "orders", number)
         tx.enqueue("events", number, key="a")
         tx.after_commit(lambda: hooks.append(number))
 
@@ -34,12 +35,16 @@ def order(hooks):
 
 def outcome(url, hooks):
     """The rows, the messages and the hooks, which must agree."""
-    rows = [number for (number,) in query(url, "select id from orders order by id")]
+    rows = backend_of(url).values("orders")
     assert rows == [message.payload for message in deliver(url)] == hooks
     return rows
 
 
-def test_a_savepoint_takes_its_messages_and_hooks_with_it(db, url, order, hooks):
+def test_a_savepoint_takes_its_messages_and_hooks_with_it(
+    db, backend, url, order, hooks
+):
+    backend.needs("savepoints")
+
     def work(tx):
         order(tx, 1)
         with tx.savepoint():
@@ -56,7 +61,9 @@ def test_a_savepoint_takes_its_messages_and_hooks_with_it(db, url, order, hooks)
     assert outcome(url, hooks) == [1, 2, 5]
 
 
-def test_so_does_a_savepoint_written_in_sql(db, url, order, hooks):
+def test_so_does_a_savepoint_written_in_sql(db, backend, url, order, hooks):
+    backend.needs("savepoints")
+
     def work(tx):
         order(tx, 1)
         tx.execute("SAVEPOINT a")
@@ -70,7 +77,8 @@ def test_so_does_a_savepoint_written_in_sql(db, url, order, hooks):
     assert outcome(url, hooks) == [1, 4]
 
 
-def test_a_step_is_retried_without_the_rest(db, url, order, hooks):
+def test_a_step_is_retried_without_the_rest(db, backend, url, order, hooks):
+    backend.needs("savepoints")
     starts, numbers = [], iter([2, 3, 4])
 
     def flaky(tx):
@@ -87,15 +95,15 @@ def test_a_step_is_retried_without_the_rest(db, url, order, hooks):
     assert (db.run(work), starts, outcome(url, hooks)) == (4, [1], [1, 4])
 
 
-def test_swallowing_an_error_that_aborted_the_transaction(db, url, order, hooks):
-    aborting = "insert or rollback" if url.startswith("sqlite") else "insert"
-
+def test_swallowing_an_error_that_aborted_the_transaction(
+    db, backend, url, order, hooks
+):
     def work(tx):
         order(tx, 1)
         with suppress(Exception):
-            tx.execute(f"{aborting} into orders values (1)")
+            backend.abort(tx, "orders")
         with suppress(Exception):
-            tx.execute("insert into orders values (2)")
+            backend.insert(tx, "orders", 2)
 
     with pytest.raises(onceward.TransactionError, match="swallowed"):
         db.run(work)
@@ -103,7 +111,11 @@ def test_swallowing_an_error_that_aborted_the_transaction(db, url, order, hooks)
 
 
 @pytest.mark.parametrize("sql", ["commit", " ROLLBACK work", "end"])
-def test_a_statement_that_would_end_the_transaction_is_refused(db, url, order, sql):
+def test_a_statement_that_would_end_the_transaction_is_refused(
+    db, backend, url, order, sql
+):
+    backend.needs("sql")
+
     def work(tx):
         order(tx, 1)
         tx.execute(sql)
@@ -115,7 +127,10 @@ def test_a_statement_that_would_end_the_transaction_is_refused(db, url, order, s
 
 @pytest.mark.parametrize("then", ["return", "begin", "raise"])
 @pytest.mark.parametrize("end", ["commit", "rollback"])
-def test_ending_it_through_the_driver_is_reported(db, url, order, hooks, end, then):
+def test_ending_it_through_the_driver_is_reported(
+    db, backend, url, order, hooks, end, then
+):
+    backend.needs("sql")
     calls = []
 
     def work(tx):
@@ -135,9 +150,12 @@ def test_ending_it_through_the_driver_is_reported(db, url, order, hooks, end, th
 
 
 @pytest.mark.parametrize("spelling", ["comments", "quotes", "script", "composed", "bytes"])
-def test_a_rollback_is_followed_however_it_is_spelt(db, url, order, hooks, spelling):
-    if url.startswith("sqlite") and spelling not in ("comments", "quotes"):
-        pytest.skip("sqlite3 takes one statement, as text")
+def test_a_rollback_is_followed_however_it_is_spelt(
+    db, backend, url, order, hooks, spelling
+):
+    backend.needs("savepoints")
+    if not url.startswith("postgres") and spelling not in ("comments", "quotes"):
+        pytest.skip("only psycopg takes scripts, composed SQL and bytes")
     first, second, undo = {
         "comments": ("-- why\nsavepoint a", "select '; savepoint a'", "/* ; */ rollback to a;"),
         "quotes": ('savepoint "a-1"', 'savepoint "a-2"', 'rollback to "a-1"'),

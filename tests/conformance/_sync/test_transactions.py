@@ -7,29 +7,33 @@ import pytest
 
 import onceward
 from onceward import Database, backoff
-from tests.support import count, deliver, query
+from tests.support import count, deliver
 
 
 @pytest.fixture(autouse=True)
-def orders(url):
-    query(url, "create table orders (id integer)")
+def orders(backend):
+    backend.create("orders")
 
 
-def place_order(tx, order):
-    tx.execute(f"insert into orders values ({order})")
-    return tx.enqueue("events", {"order": order}, key="customer-7", headers={"from": "shop"})
+@pytest.fixture
+def place_order(backend):
+    def place_order(tx, order):
+        backend.insert(tx, "orders", order)
+        return tx.enqueue("events", {"order": order}, key="customer-7", headers={"from": "shop"})
+
+    return place_order
 
 
-def test_a_commit_stores_the_row_and_its_message(db, url):
+def test_a_commit_stores_the_row_and_its_message(db, backend, url, place_order):
     message_id = db.run(place_order, 42)
 
-    assert query(url, "select id from orders") == [(42,)]
+    assert backend.values("orders") == [42]
     assert deliver(url) == [
         onceward.Message(message_id, "events", "customer-7", {"order": 42}, {"from": "shop"}, 1)
     ]
 
 
-def test_an_error_stores_neither_and_runs_no_hook(db, url):
+def test_an_error_stores_neither_and_runs_no_hook(db, url, place_order):
     hooks = []
 
     def fail(tx):
@@ -42,7 +46,7 @@ def test_an_error_stores_neither_and_runs_no_hook(db, url):
     assert (count(url, "orders"), deliver(url), hooks) == (0, [], [])
 
 
-def test_a_replay_keeps_only_its_last_attempt(db, url):
+def test_a_replay_keeps_only_its_last_attempt(db, backend, url, place_order):
     hooks, attempts = [], iter([1, 2, 3])
 
     @db.transaction(retry=onceward.retry(on=KeyError, backoff=backoff.fixed(0)))
@@ -54,7 +58,7 @@ def test_a_replay_keeps_only_its_last_attempt(db, url):
             raise KeyError
 
     flaky()
-    assert query(url, "select id from orders") == [(3,)]
+    assert backend.values("orders") == [3]
     assert ([message.payload for message in deliver(url)], hooks) == ([{"order": 3}], [3])
 
 
@@ -70,23 +74,37 @@ def test_a_failing_hook_is_logged_and_stops_nothing(db, caplog):
     assert "after_commit hook failed" in caplog.text
 
 
-def test_messages_keep_the_order_in_which_they_were_enqueued(db, url):
+def test_messages_keep_the_order_in_which_they_were_enqueued(db, backend, url):
+    total = backend.scaled(25_000)
+
     def work(tx):
         ids = [tx.enqueue("events", 0, key="a")]
         for n in range(1, 20):
             tx.enqueue("other", None)
             ids.append(tx.enqueue("events", n, key="a"))
-        return ids + tx.enqueue_many("events", range(20, 25_000), key="a")
+        return ids + tx.enqueue_many("events", range(20, total), key="a")
 
     ids = db.run(work)
     messages = deliver(url)
-    assert [message.payload for message in messages] == list(range(25_000))
+    assert [message.payload for message in messages] == list(range(total))
     assert [message.id for message in messages] == ids
-    assert len(set(ids)) == 25_000
+    assert len(set(ids)) == total
 
 
 def test_keys_and_headers_stay_text(db, url):
-    keys = ["NULL", 'a"b\\c', "{x,y}", "'; drop table orders; --", " 日本語 ", "%s $1 ?1"]
+    keys = [
+        "NULL",
+        'a"b\\c',
+        "{x,y}",
+        "'; drop table orders; --",
+        " 日本語 ",
+        "%s $1 ?1",
+        "a",
+        "A",
+        "a ",
+        "á",
+        "😀" * 255,
+    ]
     headers = {'"\\': "line\nbreak\0"}
 
     db.run(lambda tx: tx.enqueue_many("events", keys, key=str, headers=headers))
@@ -94,7 +112,9 @@ def test_keys_and_headers_stay_text(db, url):
     assert found == {key: (key, headers) for key in keys}
 
 
-def test_a_payload_that_cannot_be_encoded_leaves_nothing_half_written(db, url):
+def test_a_payload_that_cannot_be_encoded_leaves_nothing_half_written(
+    db, url, place_order
+):
     def work(tx):
         place_order(tx, 1)
         tx.enqueue_many("events", [1, 2, object()])
@@ -104,7 +124,7 @@ def test_a_payload_that_cannot_be_encoded_leaves_nothing_half_written(db, url):
     assert (count(url, "orders"), deliver(url)) == (0, [])
 
 
-def test_a_transaction_inside_another_is_refused(db, url):
+def test_a_transaction_inside_another_is_refused(db, url, place_order):
     def outer(tx):
         db.run(place_order, 1)
 
@@ -124,7 +144,7 @@ def test_a_generator_is_refused_rather_than_committed_unrun(db):
         db.run(lambda tx: (tx.enqueue("events", n) for n in range(3)))
 
 
-def test_a_decorated_function_shows_its_signature_without_tx(db):
+def test_a_decorated_function_shows_its_signature_without_tx(db, place_order):
     assert str(inspect.signature(db.transaction(place_order))) == "(order)"
 
 
@@ -133,7 +153,7 @@ def test_a_misspelt_option_gets_the_nearest_name(db):
         db.transaction(isolaton="serializable")
 
 
-def test_an_unmigrated_database_is_refused_before_the_function_runs(url):
+def test_an_unmigrated_database_is_refused_before_the_function_runs(url, place_order):
     with Database(url) as db:
         with pytest.raises(onceward.SchemaError, match="onceward migrate"):
             db.run(place_order, 1)
@@ -141,9 +161,19 @@ def test_an_unmigrated_database_is_refused_before_the_function_runs(url):
         assert [db.migrate(), db.migrate()] == [True, False]
 
 
-def test_a_newer_schema_is_refused(db, url):
-    query(url, "update onceward_schema set version = 99")
+def test_a_newer_schema_is_refused(db, backend, place_order):
+    backend.set_schema_version(99)
     with pytest.raises(onceward.SchemaError, match=r"version 99.*Upgrade"):
         db.run(place_order, 1)
     with pytest.raises(onceward.SchemaError, match="version 99"):
         db.migrate()
+
+
+def test_names_that_differ_only_in_case_or_spacing_are_different(db, url):
+    names = ["a", "A", "a ", "á"]
+    for name in names:
+        db.run(
+            lambda tx, name: tx.enqueue("events", name, dedupe=name), name, once=name
+        )
+    db.run(lambda tx: tx.enqueue("Events", "elsewhere"))
+    assert sorted(message.payload for message in deliver(url)) == sorted(names)

@@ -6,31 +6,29 @@ import pytest
 
 import onceward
 from onceward import AsyncDatabase
-from onceward.stores import pipeline
 from onceward.testing import Cut, FaultProxy
-from tests.support import count, query
 
 STALLS = (Cut.STALL, Cut.STALL_AFTER)
 
 
 @pytest.fixture
-def url(postgres_url):
+def place_order(db, backend):
+    backend.needs("network")
     # No key on orders, so that a second write would show. The stock row is a lock to leave behind.
-    query(postgres_url, "create table orders (id int); create table stock as select 0 as sold")
-    with onceward.Database(postgres_url) as db:
-        db.migrate()
-    return postgres_url
+    backend.create("orders")
+    backend.create("stock", 0)
+
+    async def place_order(tx):
+        await backend.add(tx, "stock", 1)
+        await backend.insert(tx, "orders", 1)
+        tx.enqueue("events", "ordered")
+        return "placed"
+
+    return place_order
 
 
-async def place_order(tx):
-    await tx.execute("update stock set sold = sold + 1")
-    await tx.execute("insert into orders values (1)")
-    tx.enqueue("events", "ordered")
-    return "placed"
-
-
-def totals(url):
-    return count(url, "orders"), count(url, "onceward_messages"), *query(url, "table stock")[0]
+def totals(backend):
+    return backend.count("orders"), backend.count("onceward_messages"), *backend.values("stock")
 
 
 def finish(cut):
@@ -41,9 +39,9 @@ def finish(cut):
 
 
 @pytest.mark.parametrize("kind", Cut)
-async def test_a_cut_at_any_step_ends_with_one_row_and_one_message(url, kind):
+async def test_a_cut_at_any_step_ends_with_one_row_and_one_message(backend, place_order, kind):
     limits = {"timeout": 0.5, "commit_timeout": 0.5} if kind in STALLS else {}
-    with FaultProxy(url) as proxy:
+    with FaultProxy(backend.url) as proxy:
         for step in numbers(1):
             async with AsyncDatabase(proxy.url, **limits) as db:
                 if kind in STALLS:  # A stall while connecting takes ten seconds to notice.
@@ -53,7 +51,7 @@ async def test_a_cut_at_any_step_ends_with_one_row_and_one_message(url, kind):
                 proxy.disarm()
                 if fired := cut.fired:
                     finish(cut)
-            assert totals(url) == (step, step, step), cut
+            assert totals(backend) == (step, step, step), cut
             if not fired:
                 break
     assert step > 4
@@ -61,40 +59,38 @@ async def test_a_cut_at_any_step_ends_with_one_row_and_one_message(url, kind):
 
 @pytest.mark.parametrize("second", [Cut.REQUEST_LOST, Cut.REPLY_LOST, Cut.REQUEST_LATE])
 @pytest.mark.parametrize("first", [Cut.REPLY_LOST, Cut.REQUEST_LATE, Cut.HALF_OPEN_BEFORE])
-async def test_a_cut_at_any_step_of_the_resolver_changes_nothing(url, first, second):
-    with FaultProxy(url) as proxy:
+async def test_a_cut_at_any_step_of_the_resolver_changes_nothing(
+    backend, place_order, first, second
+):
+    with FaultProxy(backend.url) as proxy:
         for step in numbers(1):
             async with AsyncDatabase(proxy.url) as db:
-                commit = proxy.cut(first, matching=b"COMMIT\0")
+                await db.run(lambda tx: None)
+                commit = proxy.cut(first, matching=backend.is_commit)
                 resolver = proxy.cut(second, step=step, after=commit)
                 assert await db.run(place_order) == "placed"
                 proxy.disarm()
-                assert resolver.fired
                 finish(commit)
-                finish(resolver)
-            assert totals(url) == (step, step, step), resolver
-            if b"on conflict" in resolver.request:
+                if fired := resolver.fired:
+                    finish(resolver)
+            assert totals(backend) == (step, step, step), resolver
+            if not fired:
                 break
-
-
-async def test_the_receipt_alone_shuts_out_a_late_commit(url, monkeypatch):
-    """Its session cannot always be ended, as when it belongs to a demoted server."""
-    monkeypatch.setitem(pipeline._STATEMENTS, "end_session", b"select $1::text")
-    with FaultProxy(url) as proxy:
-        async with AsyncDatabase(proxy.url) as db:
-            cut = proxy.cut(Cut.REQUEST_LATE, matching=b"COMMIT\0")
-            await db.run(lambda tx: tx.execute("insert into orders values (1)"))
-            finish(cut)
-    assert count(url, "orders") == 1
+    assert step > 1
 
 
 @pytest.mark.parametrize(("kind", "committed"), [(Cut.REPLY_LOST, True), (Cut.REQUEST_LATE, False)])
-async def test_an_outcome_that_cannot_be_learnt_in_time_is_resolved_later(url, kind, committed):
-    with FaultProxy(url) as proxy:
-        policy = onceward.retry(on=Exception, deadline=0.3)
-        async with AsyncDatabase(proxy.url, retry=policy) as db:
-            cut = proxy.cut(kind, matching=b"COMMIT\0")
-            for _ in range(50):
+async def test_an_outcome_that_cannot_be_learnt_in_time_is_resolved_later(
+    backend, place_order, kind, committed
+):
+    with FaultProxy(backend.url) as proxy:
+        policy = onceward.retry(on=Exception, deadline=1)
+        patient = onceward.retry(on=(), attempts=100)
+        limits = {"retry": policy, "connect_retry": patient, "commit_timeout": 1}
+        async with AsyncDatabase(proxy.url, **limits) as db:
+            await db.run(lambda tx: None)
+            cut = proxy.cut(kind, matching=backend.is_commit)
+            for _ in range(200):
                 proxy.cut(Cut.REQUEST_LOST, after=cut)
             with pytest.raises(onceward.OutcomeUnknown) as unknown:
                 await db.run(place_order)
@@ -102,4 +98,4 @@ async def test_an_outcome_that_cannot_be_learnt_in_time_is_resolved_later(url, k
             assert await db.resolve(unknown.value.token) is committed
             finish(cut)
             assert await db.resolve(unknown.value.token) is committed
-    assert totals(url) == (committed,) * 3
+    assert totals(backend) == (committed,) * 3

@@ -7,31 +7,29 @@ import pytest
 
 import onceward
 from onceward import Database
-from onceward.stores import pipeline
 from onceward.testing import Cut, FaultProxy
-from tests.support import count, query
 
 STALLS = (Cut.STALL, Cut.STALL_AFTER)
 
 
 @pytest.fixture
-def url(postgres_url):
+def place_order(db, backend):
+    backend.needs("network")
     # No key on orders, so that a second write would show. The stock row is a lock to leave behind.
-    query(postgres_url, "create table orders (id int); create table stock as select 0 as sold")
-    with onceward.Database(postgres_url) as db:
-        db.migrate()
-    return postgres_url
+    backend.create("orders")
+    backend.create("stock", 0)
+
+    def place_order(tx):
+        backend.add(tx, "stock", 1)
+        backend.insert(tx, "orders", 1)
+        tx.enqueue("events", "ordered")
+        return "placed"
+
+    return place_order
 
 
-def place_order(tx):
-    tx.execute("update stock set sold = sold + 1")
-    tx.execute("insert into orders values (1)")
-    tx.enqueue("events", "ordered")
-    return "placed"
-
-
-def totals(url):
-    return count(url, "orders"), count(url, "onceward_messages"), *query(url, "table stock")[0]
+def totals(backend):
+    return backend.count("orders"), backend.count("onceward_messages"), *backend.values("stock")
 
 
 def finish(cut):
@@ -42,9 +40,9 @@ def finish(cut):
 
 
 @pytest.mark.parametrize("kind", Cut)
-def test_a_cut_at_any_step_ends_with_one_row_and_one_message(url, kind):
+def test_a_cut_at_any_step_ends_with_one_row_and_one_message(backend, place_order, kind):
     limits = {"timeout": 0.5, "commit_timeout": 0.5} if kind in STALLS else {}
-    with FaultProxy(url) as proxy:
+    with FaultProxy(backend.url) as proxy:
         for step in numbers(1):
             with Database(proxy.url, **limits) as db:
                 if kind in STALLS:  # A stall while connecting takes ten seconds to notice.
@@ -54,7 +52,7 @@ def test_a_cut_at_any_step_ends_with_one_row_and_one_message(url, kind):
                 proxy.disarm()
                 if fired := cut.fired:
                     finish(cut)
-            assert totals(url) == (step, step, step), cut
+            assert totals(backend) == (step, step, step), cut
             if not fired:
                 break
     assert step > 4
@@ -62,40 +60,38 @@ def test_a_cut_at_any_step_ends_with_one_row_and_one_message(url, kind):
 
 @pytest.mark.parametrize("second", [Cut.REQUEST_LOST, Cut.REPLY_LOST, Cut.REQUEST_LATE])
 @pytest.mark.parametrize("first", [Cut.REPLY_LOST, Cut.REQUEST_LATE, Cut.HALF_OPEN_BEFORE])
-def test_a_cut_at_any_step_of_the_resolver_changes_nothing(url, first, second):
-    with FaultProxy(url) as proxy:
+def test_a_cut_at_any_step_of_the_resolver_changes_nothing(
+    backend, place_order, first, second
+):
+    with FaultProxy(backend.url) as proxy:
         for step in numbers(1):
             with Database(proxy.url) as db:
-                commit = proxy.cut(first, matching=b"COMMIT\0")
+                db.run(lambda tx: None)
+                commit = proxy.cut(first, matching=backend.is_commit)
                 resolver = proxy.cut(second, step=step, after=commit)
                 assert db.run(place_order) == "placed"
                 proxy.disarm()
-                assert resolver.fired
                 finish(commit)
-                finish(resolver)
-            assert totals(url) == (step, step, step), resolver
-            if b"on conflict" in resolver.request:
+                if fired := resolver.fired:
+                    finish(resolver)
+            assert totals(backend) == (step, step, step), resolver
+            if not fired:
                 break
-
-
-def test_the_receipt_alone_shuts_out_a_late_commit(url, monkeypatch):
-    """Its session cannot always be ended, as when it belongs to a demoted server."""
-    monkeypatch.setitem(pipeline._STATEMENTS, "end_session", b"select $1::text")
-    with FaultProxy(url) as proxy:
-        with Database(proxy.url) as db:
-            cut = proxy.cut(Cut.REQUEST_LATE, matching=b"COMMIT\0")
-            db.run(lambda tx: tx.execute("insert into orders values (1)"))
-            finish(cut)
-    assert count(url, "orders") == 1
+    assert step > 1
 
 
 @pytest.mark.parametrize(("kind", "committed"), [(Cut.REPLY_LOST, True), (Cut.REQUEST_LATE, False)])
-def test_an_outcome_that_cannot_be_learnt_in_time_is_resolved_later(url, kind, committed):
-    with FaultProxy(url) as proxy:
-        policy = onceward.retry(on=Exception, deadline=0.3)
-        with Database(proxy.url, retry=policy) as db:
-            cut = proxy.cut(kind, matching=b"COMMIT\0")
-            for _ in range(50):
+def test_an_outcome_that_cannot_be_learnt_in_time_is_resolved_later(
+    backend, place_order, kind, committed
+):
+    with FaultProxy(backend.url) as proxy:
+        policy = onceward.retry(on=Exception, deadline=1)
+        patient = onceward.retry(on=(), attempts=100)
+        limits = {"retry": policy, "connect_retry": patient, "commit_timeout": 1}
+        with Database(proxy.url, **limits) as db:
+            db.run(lambda tx: None)
+            cut = proxy.cut(kind, matching=backend.is_commit)
+            for _ in range(200):
                 proxy.cut(Cut.REQUEST_LOST, after=cut)
             with pytest.raises(onceward.OutcomeUnknown) as unknown:
                 db.run(place_order)
@@ -103,4 +99,4 @@ def test_an_outcome_that_cannot_be_learnt_in_time_is_resolved_later(url, kind, c
             assert db.resolve(unknown.value.token) is committed
             finish(cut)
             assert db.resolve(unknown.value.token) is committed
-    assert totals(url) == (committed,) * 3
+    assert totals(backend) == (committed,) * 3

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def url(any_url):
+    return any_url
