@@ -18,7 +18,7 @@ DbOption = Annotated[
         "--db",
         envvar=DB_VARIABLE,
         metavar="URL",
-        help="The database: sqlite:///app.db or postgresql://user@host/name.",
+        help="The database: a sqlite, postgresql, mysql, mssql or mongodb URL.",
     ),
 ]
 
@@ -35,12 +35,12 @@ def open_briefly(url: "str | Store | None") -> "Database":
     """A database for a command that someone is waiting on: it soon gives up connecting."""
     import logging
 
-    from onceward import Database, detect, retry
+    from onceward import Database, retry
     from onceward.stores.base import Store
 
     # Only the last error is reported, not a warning for each attempt before it.
     logging.getLogger().addHandler(logging.NullHandler())
-    policy = retry(on=detect.postgresql | detect.sqlite, attempts=2, deadline=2)
+    policy = retry(on=(), attempts=2, deadline=2)  # The database's own errors are added.
     # Django's management commands pass a store.
     location = url if isinstance(url, Store) else impatient(required(url))
     return Database(location, connect_retry=policy)

@@ -8,7 +8,14 @@ from typer.core import TyperCommand
 
 from onceward.errors import OncewardError
 
-_DRIVERS = ("sqlite3", "psycopg")
+# Each driver's module, and the base of its errors.
+_DRIVERS = {
+    "sqlite3": "Error",
+    "psycopg": "Error",
+    "pymysql": "Error",
+    "mssql_python": "Error",
+    "pymongo.errors": "PyMongoError",
+}
 
 
 class PlainFailures(TyperCommand):
@@ -37,4 +44,4 @@ def printable(text: str) -> str:
 
 def _driver_errors() -> list[type[Exception]]:
     # A driver that nobody imported has raised nothing.
-    return [sys.modules[name].Error for name in _DRIVERS if name in sys.modules]
+    return [getattr(sys.modules[n], base) for n, base in _DRIVERS.items() if n in sys.modules]

@@ -16,6 +16,8 @@ from onceward.cli.demo.screen import Screen
 from onceward.cli.demo.shop import Shop, address_of
 from onceward.cli.demo.stage import PATIENCE, Stage, Stalled
 from onceward.cli.demo.tally import report
+from onceward.errors import ConfigurationError
+from onceward.stores import dialect_name
 from onceward.transactions import Database, Transaction
 
 
@@ -26,6 +28,10 @@ def play(url: str | None) -> bool:
     scenes: list[Callable[[Stage], None]] = [quiet_day, lock_conflict, deferral, killed_worker]
     if url:
         open_briefly(url).close()  # a bad URL or a missing driver fails here, in the usual words
+        if dialect_name(url) not in ("sqlite", "postgresql"):
+            raise ConfigurationError(
+                "The demo runs on SQLite and PostgreSQL. Leave out --db, and unset ONCEWARD_DB."
+            )
 
     with ExitStack() as cleanup:
         if url and not url.startswith("sqlite"):

@@ -1,0 +1,32 @@
+"""The one-shot commands work on every store, and fail in one line."""
+
+import json
+import subprocess
+import sys
+
+import onceward
+from onceward.testing import FaultProxy
+
+
+def run(*arguments):
+    command = [sys.executable, "-m", "onceward", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60)
+
+
+def test_migrate_and_then_status(url):
+    assert run("migrate", "--db", url).returncode == 0
+    with onceward.Database(url) as db:
+        db.run(lambda tx: tx.enqueue_many("events", [1, 2]))
+        db.run(lambda tx: tx.enqueue("events", 3, delay=3600))
+    counts = json.loads(run("status", "--json", "--db", url).stdout)["queues"]["events"]
+    assert (counts["ready"], counts["delayed"], counts["dead"]) == (2, 1, 0)
+
+
+def test_an_unreachable_database_is_one_line(backend):
+    backend.needs("network")
+    with FaultProxy(backend.url) as proxy:
+        proxy.down()
+        failed = run("status", "--db", proxy.url)
+    assert failed.returncode == 1
+    [line] = failed.stderr.splitlines()
+    assert line.startswith("Error: ")
