@@ -1,18 +1,71 @@
 import getpass
-import itertools
 import os
 import shutil
 import subprocess
 import tempfile
 import time
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import pymysql
 
 from tests.servers.common import MissingServer, free_port
 
 
-class MariaDB:
+def login(url):
+    """The arguments with which PyMySQL or mysqlclient connects to a URL."""
+    parts = urlsplit(url)
+    return {
+        "host": parts.hostname,
+        "port": parts.port or 3306,
+        "user": unquote(parts.username or ""),
+        "password": unquote(parts.password or ""),
+        "database": parts.path[1:],
+    }
+
+
+class MysqlServer:
+    """A MySQL or MariaDB server that is running already, on which tests make databases."""
+
+    def __init__(self, url):
+        self.url = url
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exc_info):
+        pass
+
+    def url_of(self, database):
+        return urlsplit(self.url)._replace(path=database).geturl()
+
+    def create_database(self):
+        """Return the URL of a new, empty database."""
+        name = f"onceward_test_{os.urandom(6).hex()}"
+        self.execute(f"create database {name}")
+        return self.url_of(name)
+
+    def drop_database(self, url):
+        name = urlsplit(url).path[1:]
+        # An open transaction would hold the drop up.
+        sessions = "select id from information_schema.processlist where db = %s"
+        for (session,) in self.execute(sessions, [name]):
+            try:
+                self.execute("kill %s", [session])
+            except pymysql.Error as error:
+                if error.args[0] != pymysql.constants.ER.NO_SUCH_THREAD:
+                    raise
+        self.execute(f"drop database `{name}`")
+
+    def execute(self, query, params=None):
+        """Run one statement, and return its rows, if any."""
+        with pymysql.connect(**login(self.url), autocommit=True, ssl_disabled=True) as link:
+            cursor = link.cursor()
+            cursor.execute(query, params)
+            return list(cursor.fetchall()) if cursor.description else None
+
+
+class MariaDB(MysqlServer):
     """A private MariaDB server. `with` starts it, and deletes it afterwards.
 
         with MariaDB(max_connections=20) as server:
@@ -25,8 +78,7 @@ class MariaDB:
         self.programs = {name: _find(name) for name in ("mariadbd", "mariadb-install-db")}
         self.port = free_port()
         self.settings = settings
-        self.url = self.url_of("mysql")
-        self._numbers = itertools.count(1)
+        self.url = f"mysql://root@127.0.0.1:{self.port}/mysql"
         self._process = None
 
     def __enter__(self):
@@ -85,35 +137,6 @@ class MariaDB:
         if self.running:
             self.stop()
         self.start()
-
-    def url_of(self, database):
-        return f"mysql://root@127.0.0.1:{self.port}/{database}"
-
-    def create_database(self):
-        """Return the URL of a new, empty database."""
-        name = f"test_{next(self._numbers)}"
-        self.execute(f"create database {name}")
-        return self.url_of(name)
-
-    def drop_database(self, url):
-        name = url.rpartition("/")[2]
-        # An open transaction would hold the drop up.
-        sessions = "select id from information_schema.processlist where db = %s"
-        for (session,) in self.execute(sessions, [name]):
-            try:
-                self.execute("kill %s", [session])
-            except pymysql.Error as error:
-                if error.args[0] != pymysql.constants.ER.NO_SUCH_THREAD:
-                    raise
-        self.execute(f"drop database `{name}`")
-
-    def execute(self, query, params=None):
-        """Run one statement as root, and return its rows, if any."""
-        address = {"host": "127.0.0.1", "port": self.port}
-        with pymysql.connect(**address, user="root", autocommit=True, ssl_disabled=True) as link:
-            cursor = link.cursor()
-            cursor.execute(query, params)
-            return list(cursor.fetchall()) if cursor.description else None
 
     def _spawn(self, program, *options):
         common = "--no-defaults", f"--datadir={self.data}", f"--user={getpass.getuser()}"

@@ -43,7 +43,7 @@ def guest_of(target: Any) -> Guest:
     if hasattr(target, "in_atomic_block"):
         return _django_guest(target)
     guest = driver_guest(target)
-    _require(_has_transaction(target))
+    _require(_can_join(guest))
     return guest
 
 
@@ -85,10 +85,15 @@ def driver_guest(raw: Any) -> Guest:
         cursor = partial(psycopg.Cursor, raw, row_factory=psycopg.rows.tuple_row)
     elif _is(raw, "psycopg2.extensions", "connection"):
         dialect, cursor = "postgresql", partial(sys.modules["psycopg2.extensions"].cursor, raw)
+    elif _is(raw, "pymysql.connections", "Connection"):
+        dialect, cursor = "mysql", partial(sys.modules["pymysql.cursors"].Cursor, raw)
+    elif _is(raw, "MySQLdb.connections", "Connection"):
+        dialect, cursor = "mysql", partial(sys.modules["MySQLdb.cursors"].Cursor, raw)
     else:
         raise ConfigurationError(
-            "join takes a sqlite3, psycopg, psycopg2 or asyncpg connection, a SQLAlchemy session "
-            f"or connection, or Django's connection; got {type(raw).__qualname__}."
+            "join takes a sqlite3, psycopg, psycopg2, asyncpg, PyMySQL or mysqlclient connection, "
+            "a SQLAlchemy session or connection, or Django's connection; "
+            f"got {type(raw).__qualname__}."
         )
     return Guest(dialect, "format", raw, partial(_on_cursor, cursor))
 
@@ -99,14 +104,18 @@ def _django_guest(connection: Any) -> Guest:
     connection.validate_thread_sharing()
     guest = driver_guest(connection.connection)
     # Django does not notice when SQL, or SQLite itself, ends the transaction under a block.
-    _require(_has_transaction(connection.connection))
+    _require(_can_join(guest))
     return guest._replace(execute=connection.wrap_database_errors(guest.execute))
 
 
 def _sqlalchemy_guest(connection: Any) -> Guest:
     dialect = connection.dialect
+    if dialect.name in ("mysql", "mariadb"):
+        execute = partial(_on_sqlalchemy, connection)
+        _require(_has_mysql_transaction(execute))
+        return Guest("mysql", "format", connection.connection.driver_connection, execute)
     if dialect.name not in ("sqlite", "postgresql"):
-        raise ConfigurationError(f"join works on SQLite and PostgreSQL, not on {dialect.name}.")
+        raise ConfigurationError(f"join has no support for {dialect.name} through SQLAlchemy.")
     if not connection.in_transaction():
         connection.exec_driver_sql("select 1")  # Begins one, as the next statement would.
     adapter, raw = connection.connection.dbapi_connection, connection.connection.driver_connection
@@ -115,6 +124,26 @@ def _sqlalchemy_guest(connection: Any) -> Guest:
     else:
         _require(_has_transaction(raw))
     return Guest(dialect.name, dialect.paramstyle, raw, partial(_on_sqlalchemy, connection))
+
+
+def _can_join(guest: Guest) -> bool:
+    if guest.dialect == "mysql":
+        return _has_mysql_transaction(guest.execute)
+    return _has_transaction(guest.raw)
+
+
+def _has_mysql_transaction(execute: Callable[[Step], Rows]) -> bool:
+    """Asks the server, since mysqlclient does not say whether a BEGIN has suspended autocommit."""
+    if not execute(Step("select 1 from dual where @@autocommit", ())):
+        return True
+    execute(Step("savepoint onceward_probe", ()))
+    try:
+        execute(Step("release savepoint onceward_probe", ()))
+    except Exception as error:
+        if getattr(error, "orig", error).args[:1] == (1305,):  # It did not outlive its statement.
+            return False
+        raise
+    return True
 
 
 def _has_transaction(raw: Any) -> bool:

@@ -9,6 +9,7 @@ import msgspec
 
 from onceward.stores.base import Call
 from onceward.stores.dialect import load_dialect
+from onceward.stores.literals import render
 
 
 class Step(NamedTuple):
@@ -23,6 +24,8 @@ def translate(dialect: str, paramstyle: str, call: Call) -> list[Step]:
     name, *params = call
     if dialect == "sqlite":
         return _for_sqlite(name, params)
+    if dialect == "mysql":
+        return [Step(sql, ()) for parts in render(call) for sql in parts]
     if paramstyle == "numeric_dollar":
         return [Step(load_dialect(dialect).statements[name], tuple(params))]
     sql, order = _with_format_markers(dialect, name)

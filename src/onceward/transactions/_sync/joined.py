@@ -13,10 +13,12 @@ from onceward.message.outgoing import Batch, Key, Sending
 from onceward.stores._sync.schema import check_schema
 from onceward.stores.base import Call, Rows
 from onceward.stores.guests import Guest, guest_of
+from onceward.stores.literals import largest_payload
 from onceward.stores.translate import translate
 from onceward.transactions.context import current
 from onceward.transactions.outbox import inserts, queues_to_wake
 
+_ALWAYS_FITS = largest_payload(1 << 20)
 _checked: WeakSet[object] = WeakSet()
 
 
@@ -64,6 +66,9 @@ class Joined:
             check_schema(run)
             with suppress(TypeError):  # No weak reference, so it is checked every time.
                 _checked.add(guest.raw)
+        if guest.dialect == "mysql" and any(len(p) > _ALWAYS_FITS for p in batch.payloads):
+            [[(limit,)]] = run(("packet_limit",))  # Past it, the server would hang up.
+            batch.check_size(largest_payload(limit))
         run(*inserts([batch]))
         # Inside the transaction, for want of a hook after it; rare enough not to slow commits.
         run(*[("wake", queue) for queue in queues_to_wake([batch])])

@@ -1,0 +1,127 @@
+-- What a producer runs, under the names and with the parameters of postgresql_transactions.sql.
+-- literals.py explains the markers.
+
+-- name: lock_schema
+-- Held until the connection closes. The name is server-wide, and at most 64 characters.
+do get_lock(concat('onceward_schema:', hex(crc32(database()))), 3600);
+
+-- name: find_schema
+select 1 from information_schema.tables where table_schema = database() and table_name = 'onceward_schema';
+
+-- name: schema_version
+select max(version) from onceward_schema;
+
+-- name: packet_limit
+select @@max_allowed_packet;
+
+-- name: enqueue_one
+insert into onceward_messages (queue, headers, lane, id, `key`, payload) values ($1, $2, $3, $4, $5, $6);
+
+-- name: enqueue
+insert into onceward_messages (queue, headers, lane, id, `key`, payload) values {($1, $2, $3, $4, $5, $6)};
+
+-- name: wake
+-- Workers poll.
+do 0;
+
+-- name: write_receipt
+insert into onceward_receipts (id, committed) values ($1, true);
+
+-- name: find_session
+-- An attempt holds a named lock from before it begins until after it ends.
+select id from (select is_used_lock(concat('onceward:', $1)) as id) as holder where id is not null;
+
+-- name: end_session
+-- The connection has sent KILL, which fails when there is nothing to kill and so cannot go here.
+do 0;
+
+-- name: settle_receipt
+-- Waits for a COMMIT in progress and shuts out one still on its way. The row changes, because
+-- only a logged write waits for a semi-synchronous replica to have what we are about to trust.
+insert into onceward_receipts (id, committed) values ($1, false)
+on duplicate key update created_at = utc_timestamp(6);
+select committed from onceward_receipts where id = $1;
+
+-- name: find_receipt
+select committed from onceward_receipts where id = $1 for update;
+
+-- name: clock
+select timestampdiff(microsecond, '1970-01-01', utc_timestamp(6)) / 1e6;
+
+-- name: prune_receipts
+-- Both the id's time, which is the client's, and the server's must be old. A receipt that is
+-- not committed stays for good: it is what keeps a late attempt out.
+select concat('[', group_concat(json_quote(id)), ']') into @onceward_rows from (
+    select id from onceward_receipts
+    where id < convert(lower(lpad(hex(
+            timestampdiff(second, '1970-01-01', utc_timestamp(6) - interval $1 second) * 1000
+        ), 12, '0')) using ascii) collate ascii_bin
+        and committed and created_at < utc_timestamp(6) - interval $1 second
+    order by id limit $2 for update skip locked
+) as expired;
+delete receipt from json_table(@onceward_rows, '$[*]' columns (id char(36) character set ascii path '$')) as expired
+straight_join onceward_receipts as receipt force index (primary) on receipt.id = expired.id;
+
+-- name: delay
+insert into onceward_delayed (queue, headers, lane, id, `key`, payload, due_at)
+values {($1, $2, $3, $4, $5, $6, utc_timestamp(6) + interval $7 second)};
+
+-- name: confirm
+select count(*) into @onceward_found from onceward_delayed where id = $1 and due_at > utc_timestamp(6) for update;
+insert into onceward_messages (queue, headers, lane, id, `key`, payload)
+select queue, $2, lane, id, `key`, payload from onceward_delayed where id = $1 and @onceward_found;
+delete from onceward_delayed where id = $1 and @onceward_found;
+select 1 from dual where @onceward_found;
+
+-- name: make_due
+update onceward_delayed set due_at = least(due_at, utc_timestamp(6)) where id = $1;
+
+-- name: claim_once
+-- Waits for a transaction that has claimed the key and not ended.
+insert ignore into onceward_once (`key`, fingerprint) values ($1, $2);
+select 1 from dual where row_count() = 1;
+
+-- name: store_once
+-- A datetime ends with the year 9999.
+update onceward_once set result = $3, expires_at = utc_timestamp(6) + interval least($4, 100000000000) second
+where `key` = $1;
+
+-- name: find_once
+select fingerprint, result from onceward_once where `key` = $1;
+
+-- name: prune_once
+select concat('[', group_concat(json_quote(`key`)), ']') into @onceward_rows from (
+    select `key` from onceward_once force index (expiry) where expires_at < utc_timestamp(6)
+    order by expires_at limit $1 for update skip locked
+) as expired;
+delete claim from json_table(@onceward_rows, '$[*]' columns (name varchar(255) character set utf8mb4 path '$')) as expired
+straight_join onceward_once as claim force index (primary) on claim.`key` = expired.name;
+
+-- name: lock_batch
+insert into onceward_batches (name) values ($1) on duplicate key update done = done;
+select done, place, finished from onceward_batches where name = $1 for update;
+
+-- name: advance_batch
+update onceward_batches set done = $2, place = $3, finished = $4 where name = $1;
+
+-- name: enqueue_unless_seen
+-- The keys are claimed in order, so that two batches cannot deadlock.
+insert into onceward_dedupe (queue, name, id, expires_at)
+select $1, claim.name, claim.id, utc_timestamp(6) + interval $9 second
+from json_table($json(8, 4), '$[*]' columns (
+    number for ordinality, name varchar(255) character set utf8mb4 path '$[0]', id char(36) character set ascii path '$[1]'
+)) as claim
+order by cast(claim.name as binary), claim.number
+on duplicate key update
+    id = if(onceward_dedupe.expires_at < utc_timestamp(6), values(id), onceward_dedupe.id),
+    expires_at = if(onceward_dedupe.expires_at < utc_timestamp(6), values(expires_at), onceward_dedupe.expires_at);
+insert into onceward_delayed (queue, headers, lane, id, `key`, payload, due_at)
+select $1, $2, batch.lane, batch.id, batch.`key`, batch.payload, utc_timestamp(6) + interval $7 second
+from ({(select $0 as number, $3 as lane, $4 as id, $5 as `key`, $6 as payload from onceward_dedupe
+    where $7 is not null and queue = $1 and name = $8 and id = $4)}) as batch
+order by batch.number;
+insert into onceward_messages (queue, headers, lane, id, `key`, payload)
+select $1, $2, batch.lane, batch.id, batch.`key`, batch.payload
+from ({(select $0 as number, $3 as lane, $4 as id, $5 as `key`, $6 as payload from onceward_dedupe
+    where $7 is null and queue = $1 and name = $8 and id = $4)}) as batch
+order by batch.number;

@@ -1,0 +1,30 @@
+"""A private MariaDB, or the server that `ONCEWARD_TEST_MYSQL=url` names."""
+
+import os
+
+import pymysql
+
+from tests.backends.sql import SqlBackend
+from tests.servers.mariadb import MariaDB, MysqlServer, login
+
+
+class Backend(SqlBackend):
+    scale = float(os.environ.get("ONCEWARD_TEST_MYSQL_SCALE", "1"))
+
+    @staticmethod
+    def server():
+        url = os.environ.get("ONCEWARD_TEST_MYSQL")
+        return MysqlServer(url) if url else MariaDB()
+
+    def connect(self, autocommit=False):
+        return pymysql.connect(**login(self.url), autocommit=autocommit, ssl_disabled=True)
+
+    def is_commit(self, request):
+        return b"onceward_receipts" in request and b";commit;do release_lock" in request
+
+    def run_forever(self, tx):
+        # On its own, MySQL's sleep() answers an interruption with 1 and no error.
+        return tx.execute("select 1 from onceward_schema where sleep(600) = 0")
+
+    def quote(self, column):
+        return f"`{column}`"
