@@ -12,7 +12,9 @@ from pgmq.install import get_embedded_install_sql
 
 import onceward
 from benchmarks.harness import compare
+from tests.backends.sqlite import Folder
 from tests.servers import Postgres
+from tests.servers.mariadb import MariaDB
 from tests.support import count, query
 
 COMMITS, BULK, BACKLOG, BATCH = 5000, 100_000, 200_000, 1000
@@ -36,7 +38,8 @@ def database(server):
     query(url, ORDERS)
     with onceward.Database(url) as db:
         db.migrate()
-        server.execute("checkpoint")
+        if isinstance(server, Postgres):
+            server.execute("checkpoint")
         yield url, db
     server.drop_database(url)
 
@@ -196,7 +199,23 @@ def compare_drain(server):
     compare("Drain", "messages/s", ours, {"pgmq, no order": in_loop(drain_pgmq, server)}, rounds=3)
 
 
-BENCHMARKS = {"commit": compare_commit, "bulk": compare_bulk, "drain": compare_drain}
+def compare_stores(server):
+    # MariaDB's default log size, where the tests use a small one.
+    with MariaDB(innodb_log_file_size="96M") as mariadb, Folder() as sqlite:
+        ours = {
+            "onceward, MariaDB": partial(drain, mariadb),
+            "onceward, SQLite": partial(drain, sqlite),
+        }
+        peers = {"pgmq, PostgreSQL, no order": in_loop(drain_pgmq, server)}
+        compare("Drain on other databases, 1,000 keys", "messages/s", ours, peers, rounds=3)
+
+
+BENCHMARKS = {
+    "commit": compare_commit,
+    "bulk": compare_bulk,
+    "drain": compare_drain,
+    "stores": compare_stores,
+}
 
 if __name__ == "__main__":
     with Postgres() as postgres:

@@ -1,6 +1,7 @@
 """A private MariaDB, or the server that `ONCEWARD_TEST_MYSQL=url` names."""
 
 import os
+from threading import Thread
 
 import pymysql
 
@@ -21,6 +22,19 @@ class Backend(SqlBackend):
 
     def is_commit(self, request):
         return b"onceward_receipts" in request and b";commit;do release_lock" in request
+
+    def abort(self, tx, table):
+        """A deadlock over the row 1, which `tx` must hold. InnoDB undoes the smaller party."""
+        rival = self.connect()
+        rival.cursor().execute(self._insertion(table, range(1000, 1200)))
+
+        def wait_then_roll_back():
+            with rival:
+                rival.cursor().execute(f"select n from {table} where n = 1 for update")
+                rival.rollback()
+
+        Thread(target=wait_then_roll_back).start()
+        return tx.execute(f"select n from {table} where n = 1000 for update")
 
     def run_forever(self, tx):
         # On its own, MySQL's sleep() answers an interruption with 1 and no error.

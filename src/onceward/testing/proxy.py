@@ -14,7 +14,14 @@ from onceward.testing.cuts import ArmedCut, Cut, Matching
 from onceward.testing.link import Link, Side, Step
 
 _LOOPBACK = "127.0.0.1"
-_DEFAULT_PORTS = {"postgres": 5432, "postgresql": 5432, "smtp": 25, "http": 80}
+_DEFAULT_PORTS = {
+    "mysql": 3306,
+    "mariadb": 3306,
+    "postgres": 5432,
+    "postgresql": 5432,
+    "smtp": 25,
+    "http": 80,
+}
 
 
 class FaultProxy:

@@ -8,7 +8,7 @@ from onceward.message.outgoing import Batch
 from onceward.stores.base import Call
 
 _TOKEN = re.compile(
-    r"""--[^\n]* | /\*.*?\*/
+    r"""--[^\n]* | \A(?:\s*\#[^\n]*)+ | /\*.*?\*/
     | ( \$(\w*)\$.*?\$\2\$ | e'(?:\\.|[^'\\]|'')*' | '(?:[^']|'')*' | "(?:[^"]|"")*"
       | `[^`]*` | \[[^\]'"]*\] | [\w$]+ | ; )""",
     re.DOTALL | re.VERBOSE,

@@ -70,7 +70,7 @@ async def test_so_does_a_savepoint_written_in_sql(async_db, backend, url, order,
             await order(tx, number)
             await tx.execute("rollback to savepoint A")
         await order(tx, 4)
-        await tx.execute("release a")
+        await tx.execute("release savepoint a")
 
     await async_db.run(work)
     assert outcome(url, hooks) == [1, 4]
@@ -162,6 +162,8 @@ async def test_a_rollback_is_followed_however_it_is_spelt(
         "composed": (SQL("savepoint a"), "select 1", SQL("rollback to {}").format(Identifier("a"))),
         "bytes": (b"savepoint a", "select 1", b"rollback to a"),
     }[spelling]
+    if url.startswith("mysql"):
+        first, second, undo = (f"# why\n{sql}".replace('"', "`") for sql in (first, second, undo))
 
     async def work(tx):
         await order(tx, 1)

@@ -71,7 +71,7 @@ def test_so_does_a_savepoint_written_in_sql(db, backend, url, order, hooks):
             order(tx, number)
             tx.execute("rollback to savepoint A")
         order(tx, 4)
-        tx.execute("release a")
+        tx.execute("release savepoint a")
 
     db.run(work)
     assert outcome(url, hooks) == [1, 4]
@@ -163,6 +163,8 @@ def test_a_rollback_is_followed_however_it_is_spelt(
         "composed": (SQL("savepoint a"), "select 1", SQL("rollback to {}").format(Identifier("a"))),
         "bytes": (b"savepoint a", "select 1", b"rollback to a"),
     }[spelling]
+    if url.startswith("mysql"):
+        first, second, undo = (f"# why\n{sql}".replace('"', "`") for sql in (first, second, undo))
 
     def work(tx):
         order(tx, 1)
