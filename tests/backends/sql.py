@@ -13,6 +13,7 @@ class SqlBackend:
     capabilities = frozenset({"sql", "savepoints", "network", "join"})
     # The share of a large test's messages that this server gets.
     scale = 1
+    strictest_isolation = "serializable"
     # What its errors say.
     timed_out = "interrupted|statement timeout"
     refused_write = "(?i)read.?only"

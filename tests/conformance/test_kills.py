@@ -18,8 +18,9 @@ from tests.support import count, deliver, wait_until
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("isolation", ["read committed", "serializable"])
-def test_six_callers_racing_on_one_key_get_one_effect_and_one_result(db, url, isolation):
+@pytest.mark.parametrize("strict", [False, True])
+def test_six_callers_racing_on_one_key_get_one_effect_and_one_result(db, backend, url, strict):
+    isolation = backend.strictest_isolation if strict else "read committed"
     start = threading.Barrier(6)
 
     def call(key):

@@ -13,10 +13,10 @@ ROOT = Path(__file__).parents[2]
 PRELUDE = """
 import asyncio, os, sys, onceward
 from tests.backends import backend_of
-db = onceward.Database(sys.argv[1], isolation="serializable")
-async_db = onceward.AsyncDatabase(sys.argv[1], isolation="serializable")
 
 backend = backend_of(sys.argv[1])
+db = onceward.Database(sys.argv[1], isolation=backend.strictest_isolation)
+async_db = onceward.AsyncDatabase(sys.argv[1], isolation=backend.strictest_isolation)
 
 def increment(tx):
     [n] = backend.read(tx, "counter")

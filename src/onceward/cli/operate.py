@@ -46,9 +46,12 @@ def status(
 
 
 def _print_schema(url: str) -> None:
+    from onceward.errors import ConfigurationError
     from onceward.stores import dialect_name
     from onceward.stores.dialect import load_dialect
 
+    if dialect_name(url) == "mongodb":
+        raise ConfigurationError("MongoDB has no SQL to print. Run `onceward migrate` on it.")
     dialect = load_dialect(dialect_name(url))
     statements = [dialect.statements[name] for name in dialect.schema]
     if dialect.name == "sqlite":

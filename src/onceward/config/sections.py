@@ -98,6 +98,9 @@ class _File:
             "once_retention": duration,
             "retry": policy,
             "connect_retry": policy,
+            "read_concern": optional(scalar),
+            "write_concern": optional(scalar),
+            "retry_writes": flag,
         }
         options = settings(value, converters)
         Settings(Detector(), options)

@@ -42,5 +42,7 @@ def open_store(url: object) -> Store:
         raise MissingDriver(
             f"The driver for {name} is missing ({error}). Install Onceward's [{name}] extra."
         ) from error
-    store: Store = module.open_store(str(url).strip().partition("://")[2])
+    scheme, _, location = str(url).strip().partition("://")
+    seed_list = {"srv": True} if scheme.lower() == "mongodb+srv" else {}
+    store: Store = module.open_store(location, **seed_list)
     return store

@@ -35,6 +35,10 @@ class Mode(Struct, frozen=True, cache_hash=True):
     read_only: bool = False
     timeout: float | None = None
     statement_timeout: float | None = None
+    # MongoDB's own.
+    read_concern: str | None = None
+    write_concern: str | int | None = None
+    retry_writes: bool | None = None
 
 
 class State(enum.Enum):

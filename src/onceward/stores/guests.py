@@ -10,6 +10,9 @@ from onceward.errors import ConfigurationError, TransactionError
 from onceward.stores.base import Rows
 from onceward.stores.translate import Step
 
+_MONGODB_SESSION = ("pymongo.synchronous.client_session", "ClientSession")
+_ASYNC_MONGODB_SESSION = ("pymongo.asynchronous.client_session", "AsyncClientSession")
+
 
 class Guest(NamedTuple):
     dialect: str
@@ -30,6 +33,7 @@ def is_async_connection(target: object) -> bool:
     return (
         _is(target, "psycopg", "AsyncConnection")
         or _is(target, "asyncpg", "Connection")
+        or _is(target, *_ASYNC_MONGODB_SESSION)
         or _is_async_sqlalchemy(target)
     )
 
@@ -40,6 +44,11 @@ def guest_of(target: Any) -> Guest:
         return _sqlalchemy_guest(target.connection())
     if _is(target, "sqlalchemy.engine", "Connection"):
         return _sqlalchemy_guest(target)
+    if _is(target, *_MONGODB_SESSION):
+        from onceward.stores.mongodb._sync.statements import run_joined
+
+        _require_mongodb(target)
+        return Guest("mongodb", "", target.client, partial(run_joined, target))
     if hasattr(target, "in_atomic_block"):
         return _django_guest(target)
     guest = driver_guest(target)
@@ -48,6 +57,11 @@ def guest_of(target: Any) -> Guest:
 
 
 async def async_guest_of(target: Any) -> AsyncGuest:
+    if _is(target, *_ASYNC_MONGODB_SESSION):
+        from onceward.stores.mongodb._async.statements import run_joined
+
+        _require_mongodb(target)
+        return AsyncGuest("mongodb", "", target.client, partial(run_joined, target))
     if _is_async_sqlalchemy(target):
         connection = target if hasattr(target, "sync_connection") else await target.connection()
         guest = await connection.run_sync(_sqlalchemy_guest)
@@ -70,6 +84,8 @@ def check_joinable(target: Any) -> None:
         _require(target.is_in_transaction())
     elif _is(target, "psycopg", "AsyncConnection"):
         _require(_has_transaction(target))
+    elif _is(target, *_ASYNC_MONGODB_SESSION):
+        _require_mongodb(target)
     elif not _is_async_sqlalchemy(target):
         guest_of(target)
 
@@ -152,6 +168,17 @@ def _has_transaction(raw: Any) -> bool:
         return not raw.autocommit or raw.info.transaction_status != 0
     implicit = raw.isolation_level is not None and getattr(raw, "autocommit", None) is not True
     return bool(raw.in_transaction or implicit)
+
+
+def _require_mongodb(session: Any) -> None:
+    if not session.in_transaction:
+        raise TransactionError(
+            "This session has no transaction to join. Start one first, or use db.run."
+        )
+    if session.client.get_default_database("admin").name == "admin":
+        raise ConfigurationError(
+            "join enqueues in the database that the client's URL names. Write mongodb://host/name."
+        )
 
 
 def _require(in_transaction: object) -> None:

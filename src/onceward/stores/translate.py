@@ -22,6 +22,8 @@ class Step(NamedTuple):
 def translate(dialect: str, paramstyle: str, call: Call) -> list[Step]:
     """The statements behind a call. Its rows are those of the last."""
     name, *params = call
+    if dialect == "mongodb":  # Its statements are functions.
+        return [Step(name, params)]
     if dialect == "sqlite":
         return _for_sqlite(name, params)
     if dialect == "mysql":

@@ -44,6 +44,12 @@ class _Watchdog:
                     self._started = True
                     threading.Thread(target=self._run, name="onceward-timer", daemon=True).start()
 
+    def time_left(self, connection: Watched) -> float | None:
+        """For a driver that takes a time limit, because its socket is out of our reach."""
+        with self._lock:
+            deadline = self._deadlines.get(connection)
+        return None if deadline is None else deadline - monotonic()
+
     def _run(self) -> None:
         with self._lock:
             while True:
@@ -58,4 +64,6 @@ class _Watchdog:
                 self._changed.wait(min(self._wakes_at - now, 60))
 
 
-watch = _Watchdog().watch
+_watchdog = _Watchdog()
+watch = _watchdog.watch
+time_left = _watchdog.time_left

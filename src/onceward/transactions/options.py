@@ -9,6 +9,7 @@ from onceward.retrying.durations import positive_seconds
 from onceward.stores.base import Mode, Store
 
 Isolation = Literal["read committed", "repeatable read", "serializable"]
+ReadConcern = Literal["snapshot", "majority", "local"]
 
 # Short waits suit a conflict. The cap and the deadline ride out a restart or a failover.
 DEFAULT_RETRY = retry(
@@ -26,6 +27,10 @@ class Options(TypedDict, total=False):
     once_retention: Duration
     retry: Policy | None
     connect_retry: Policy | None
+    # MongoDB's own. Other databases ignore them.
+    read_concern: ReadConcern | None
+    write_concern: str | int | None
+    retry_writes: bool | None
 
 
 OPTION_NAMES = frozenset(Options.__annotations__)
@@ -42,6 +47,7 @@ class Settings:
             bool(options.get("read_only")),
             self._limit("timeout", 60),
             self._limit("statement_timeout", None),
+            *_concerns(options),
         )
         self.commit_timeout = self._limit("commit_timeout", 15)
         self.once_retention = positive_seconds(
@@ -73,6 +79,21 @@ def _isolation(level: object) -> str | None:
     if (name := str(level).lower().replace("_", " ")) not in get_args(Isolation):
         raise ConfigurationError(f"isolation is one of {get_args(Isolation)}; got {level!r}.")
     return name
+
+
+def _concerns(options: dict[str, Any]) -> tuple[str | None, str | int | None, bool | None]:
+    read, write, again = map(options.get, ("read_concern", "write_concern", "retry_writes"))
+    if read is not None and read not in get_args(ReadConcern):
+        raise ConfigurationError(f"read_concern is one of {get_args(ReadConcern)}; got {read!r}.")
+    if isinstance(write, str) and write.lstrip("-").isdecimal():
+        write = int(write)
+    if not (write is None or (type(write) is str and write) or (type(write) is int and write > 0)):
+        raise ConfigurationError(
+            f'write_concern is "majority", a tag, or 1 or more members; got {write!r}.'
+        )
+    if again is not None and not isinstance(again, bool):
+        raise ConfigurationError(f"retry_writes is True or False; got {again!r}.")
+    return read, write, again
 
 
 def step_policy(policy: Policy | None, store: Store, alive: Callable[[], bool]) -> Policy:

@@ -1,7 +1,7 @@
 """What a driver must do. Everything above it speaks in named statements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from onceward.errors import TransactionError
@@ -18,7 +18,12 @@ class AsyncConnection(ABC):
 
     @property
     def session(self) -> Any:
-        raise TransactionError("tx.session needs a database made from a SQLAlchemy engine.")
+        raise TransactionError(
+            "tx.session needs MongoDB, or a database made from a SQLAlchemy engine."
+        )
+
+    def collection(self, name: str, in_turn: Callable[..., Any]) -> Any:
+        raise TransactionError("tx.collection needs MongoDB. Use tx.execute.")
 
     @abstractmethod
     async def run(self, *calls: Call) -> list[Rows]:
@@ -56,6 +61,10 @@ class AsyncConnection(ABC):
     @abstractmethod
     def state(self) -> State:
         """Answered without asking the server."""
+
+    def explain(self, error: Exception) -> Exception:
+        """The error, or a truer one if it only follows from one that the function swallowed."""
+        return error
 
     @abstractmethod
     async def commit(self, calls: Sequence[Call], wake: Collection[str] = ()) -> None:

@@ -2,7 +2,7 @@
 """What a driver must do. Everything above it speaks in named statements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from onceward.errors import TransactionError
@@ -19,7 +19,12 @@ class Connection(ABC):
 
     @property
     def session(self) -> Any:
-        raise TransactionError("tx.session needs a database made from a SQLAlchemy engine.")
+        raise TransactionError(
+            "tx.session needs MongoDB, or a database made from a SQLAlchemy engine."
+        )
+
+    def collection(self, name: str, in_turn: Callable[..., Any]) -> Any:
+        raise TransactionError("tx.collection needs MongoDB. Use tx.execute.")
 
     @abstractmethod
     def run(self, *calls: Call) -> list[Rows]:
@@ -57,6 +62,10 @@ class Connection(ABC):
     @abstractmethod
     def state(self) -> State:
         """Answered without asking the server."""
+
+    def explain(self, error: Exception) -> Exception:
+        """The error, or a truer one if it only follows from one that the function swallowed."""
+        return error
 
     @abstractmethod
     def commit(self, calls: Sequence[Call], wake: Collection[str] = ()) -> None:

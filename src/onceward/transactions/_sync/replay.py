@@ -202,7 +202,7 @@ def _explain(
         explained = unanswered(settings.commit_timeout) if committing else tx._timeout()
     elif settings.mode.read_only and _is_refused_write(error):
         return Final(error)  # The function's own mistake, though a demoted server says the same.
-    else:
+    elif (explained := tx._connection.explain(error)) is error:
         return error
     explained.__cause__ = error
     return explained

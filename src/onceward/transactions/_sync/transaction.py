@@ -50,9 +50,14 @@ class Transaction:
 
     @property
     def session(self) -> Any:
-        """This attempt's own SQLAlchemy session, if the database was made from an engine."""
+        """This attempt's own session: PyMongo's, or SQLAlchemy's if made from an engine."""
         self._check_open()
         return self._connection.session
+
+    def collection(self, name: str) -> Any:
+        """A MongoDB collection whose every call is made in `session`."""
+        self._check_open()
+        return self._connection.collection(name, self._in_turn)
 
     def execute(self, sql: Any, params: Any = None) -> Any:
         """Run the driver's own SQL, with its own placeholders, and return its cursor."""

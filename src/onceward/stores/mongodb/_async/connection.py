@@ -1,0 +1,253 @@
+"""The PyMongo driver. A connection is a share in a client, and one session at a time."""
+
+import random
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import count
+from typing import TYPE_CHECKING, Any, Self
+from uuid import uuid4
+
+import pymongo
+from pymongo import ReadPreference, WriteConcern, errors
+from pymongo.read_concern import ReadConcern
+
+from onceward.detect.databases import Fault
+from onceward.errors import ConfigurationError, TransactionError
+from onceward.stores._async.connection import AsyncConnection
+from onceward.stores.base import Call, Mode, Refused, Rows, State
+from onceward.stores.concurrency import async_sleep
+from onceward.stores.mongodb._async.bound import AsyncBoundCollection
+from onceward.stores.mongodb._async.context import READS
+from onceward.stores.mongodb._async.statements import run_calls
+from onceward.stores.mongodb.clients import async_here
+from onceward.stores.mongodb.tracking import NO_SUCH_TRANSACTION, Trace, tracker
+from onceward.stores.watchdog import time_left
+
+if TYPE_CHECKING:
+    from onceward.stores.mongodb.store import MongoStore
+
+_MAX_TIME_EXPIRED = 50
+# The driver gives up a round trip ahead of its time limit, and so just before the watchdog.
+_NEARLY_EXPIRED = 0.5
+_NO_SQL = "MongoDB runs no SQL. Use tx.collection(name)."
+_SWALLOWED = (
+    "The function swallowed an error (code {}) that had aborted the transaction, so its work was "
+    "undone. On MongoDB every error does: let it propagate, or avoid it, as with an upsert."
+)
+
+
+class AsyncMongoConnection(AsyncConnection):
+    def __init__(self, store: "MongoStore") -> None:
+        self._store = store
+        self._place = async_here(None)
+        self.raw = store.clients.acquire(self._place, pymongo.AsyncMongoClient)
+        self._closed = self._aborted = False
+        self._mode = Mode()
+        self._token = ""
+        self._trace = Trace()
+        # Both are None unless a transaction may be open.
+        self._session: Any = None
+        self._session_id: Any = None
+        self._commit_sent = False
+
+    @classmethod
+    async def open(cls, store: "MongoStore") -> Self:
+        self = cls(store)
+        try:
+            with pymongo.timeout(self.raw.options.server_selection_timeout):
+                hello = await self.raw.admin.command("hello")
+            if "setName" not in hello and hello.get("msg") != "isdbgrid":
+                raise ConfigurationError(
+                    "This MongoDB server is standalone, and transactions need a replica set. One "
+                    "member is enough: start mongod with --replSet rs0, and run rs.initiate()."
+                )
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    @property
+    def session(self) -> Any:
+        return self._session
+
+    def collection(self, name: str, in_turn: Callable[..., Any]) -> AsyncBoundCollection:
+        collection = self.raw.get_default_database()[name]
+        return AsyncBoundCollection(collection, self._session, partial(in_turn, self._call))
+
+    async def run(self, *calls: Call) -> list[Rows]:
+        """After a conflict it starts again, as a SQL server would wait, unless work would go."""
+        inside = self._session is not None
+        for conflicts in count():
+            first = not (inside and self._trace.started)
+            try:
+                return await (self._run(self._session, calls) if inside else self._run_alone(calls))
+            except errors.PyMongoError as error:
+                if not first or self.expired or self._store.fault(error) is not Fault.CONFLICT:
+                    raise
+            if inside:
+                await self._abort_transaction()
+                await self._start_transaction()
+            await async_sleep(random.uniform(0, min(0.002 * 2 ** min(conflicts, 10), 0.2)))
+        raise AssertionError
+
+    async def begin(self, mode: Mode, token: str) -> None:
+        if mode.isolation == "serializable":
+            raise ConfigurationError(
+                "MongoDB has no serializable isolation; its transactions read a snapshot. Drop "
+                "isolation=, and write to each document whose change must cause a conflict."
+            )
+        await self._move(mode.retry_writes)
+        self._mode, self._token = mode, token
+        self._session = self.raw.start_session()
+        await self._start_transaction()
+
+    async def execute(self, sql: Any, params: Any) -> Any:
+        raise TransactionError(_NO_SQL)
+
+    async def executemany(self, sql: Any, rows: Iterable[Any]) -> Any:
+        raise TransactionError(_NO_SQL)
+
+    async def savepoint(self, name: str) -> None:
+        raise TransactionError(
+            "MongoDB has no savepoints, which tx.savepoint() and tx.step() need. "
+            "Let the error replay the whole transaction."
+        )
+
+    def state(self) -> State:
+        if self._session is None or self._trace.ended or not self._session.in_transaction:
+            return State.ENDED
+        return State.OPEN if self._trace.failure is None else State.FAILED
+
+    def explain(self, error: Exception) -> Exception:
+        first = self._trace.failure
+        follows = getattr(error, "code", None) == NO_SUCH_TRANSACTION != first
+        if first is None or not follows or self._commit_sent:
+            return error
+        return TransactionError(_SWALLOWED.format(first))
+
+    async def commit(self, calls: Sequence[Call], wake: Collection[str] = ()) -> None:
+        self._check_read_only()
+        await self._run(self._session, calls)
+        while True:
+            try:
+                with self._limited():
+                    self._commit_sent = True
+                    await self._session.commit_transaction()
+                break
+            except errors.PyMongoError as error:
+                if not error.has_error_label("UnknownTransactionCommitResult"):
+                    self._trace.aborted = error.has_error_label("TransientTransactionError")
+                    raise
+                if self.expired or getattr(error, "code", None) == _MAX_TIME_EXPIRED:
+                    # Transient, unlike its cause: nothing replays before the receipt is settled.
+                    raise errors.AutoReconnect("The commit was not confirmed in time.") from error
+            await async_sleep(0.01)
+        await self._end_session()
+
+    async def rollback(self) -> None:
+        if self._session is not None:
+            await self._abort_transaction()
+            await self._end_session()
+
+    def abort(self) -> None:
+        """A call in progress ends when its session is killed, or at its own time limit."""
+        self._aborted = True
+        if session_id := self._session_id:
+            self._store.abandon(self._token, session_id)
+
+    async def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        # The session never returns to the driver's pool, where the kill could hit its next user.
+        if self._session is not None and self._trace.started:
+            self.abort()
+        await self._release_client()
+
+    async def _start_transaction(self) -> None:
+        await self._session.start_transaction(
+            ReadConcern(self._mode.read_concern or "snapshot"),
+            WriteConcern(self._mode.write_concern or "majority"),
+            ReadPreference.PRIMARY,
+        )
+        self._session_id = self._session.session_id
+        self._trace = tracker.follow(self._session_id)
+        self._commit_sent = False
+
+    async def _run_alone(self, calls: Sequence[Call]) -> list[Rows]:
+        await self._move(self._place.retry_writes)
+        if all(call[0] in READS for call in calls):
+            async with self.raw.start_session(snapshot=True) as session:
+                return await self._run(session, calls)
+        await self.begin(Mode(retry_writes=self._place.retry_writes), uuid4().hex)
+        try:
+            results = await self._run(self._session, calls)
+            await self.commit(())
+        except (errors.PyMongoError, Refused):
+            await self.rollback()
+            raise
+        return results
+
+    async def _run(self, session: Any, calls: Sequence[Call]) -> list[Rows]:
+        with self._limited():
+            return await run_calls(session, calls, self._store.orphans)
+
+    async def _call(self, operation: Callable[[], Any]) -> Any:
+        """One of the function's own operations."""
+        if self._trace.failure is not None:
+            raise TransactionError(_SWALLOWED.format(self._trace.failure))
+        with self._limited(self._mode.statement_timeout):
+            result = await operation()
+        self._check_read_only()
+        return result
+
+    def _check_read_only(self) -> None:
+        if self._mode.read_only and self._trace.wrote:
+            raise TransactionError("A read-only transaction cannot write. Drop read_only=True.")
+
+    async def _abort_transaction(self) -> None:
+        """The driver hides a failed abort, so the trace says whether the server heard it."""
+        if self._session.in_transaction:
+            with self._limited():
+                await self._session.abort_transaction()
+        if self._trace.started and not self._trace.aborted:
+            raise errors.AutoReconnect("The server did not confirm the end of the transaction.")
+
+    async def _end_session(self) -> None:
+        session, self._session, self._session_id = self._session, None, None
+        if not self._aborted:  # Or a kill is on its way to it.
+            await session.end_session()
+
+    @contextmanager
+    def _limited(self, own_limit: float | None = None) -> Iterator[None]:
+        """Hand the watchdog's deadline to the driver, which also sends it as maxTimeMS."""
+        left = time_left(self)
+        if self.expired or self._aborted:
+            raise errors.NetworkTimeout("The connection was abandoned.")
+        limit = min((each for each in (left, own_limit) if each is not None), default=None)
+        try:
+            with pymongo.timeout(None if limit is None else max(limit, 0.001)):
+                yield
+        except errors.PyMongoError as error:
+            if error.timeout and limit is not None and limit != left:
+                message = f"The operation ran past statement_timeout={limit} s."
+                raise errors.ExecutionTimeout(message, _MAX_TIME_EXPIRED) from None
+            if error.timeout and left is not None and (time_left(self) or 0) < _NEARLY_EXPIRED:
+                self.expired = True
+            raise
+
+    async def _move(self, retry_writes: bool | None) -> None:
+        """Change clients if need be: each serves one event loop, with one `retryWrites`."""
+        if (place := async_here(retry_writes)) != self._place:
+            client = self._store.clients.acquire(place, pymongo.AsyncMongoClient)
+            try:
+                await self._release_client()
+            finally:
+                self.raw, self._place = client, place
+
+    async def _release_client(self) -> None:
+        usable = async_here(self._place.retry_writes) == self._place
+        if self._store.clients.release(self._place) and usable:
+            with suppress(errors.PyMongoError), pymongo.timeout(0.5):
+                await self.raw.close()

@@ -1,0 +1,265 @@
+"""What a worker does to messages, with the parameters and rows of postgresql_delivery.sql.
+
+A position alone finds a message here, so some parameters go unused.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+from pymongo import UpdateOne
+from pymongo.errors import OperationFailure
+
+from onceward.stores.base import Refused, Rows
+from onceward.stores.mongodb._async.context import (
+    READS,
+    STATEMENTS,
+    WRITE_CONFLICT,
+    AsyncContext,
+    Document,
+    reads,
+    writes,
+)
+from onceward.stores.mongodb._async.producer import append
+
+# Begins the name of a hold on one message, which no key can have.
+_ALONE = "\x7f"
+_COLUMNS = ("lane", "position", "id", "key", "payload", "headers", "size", "crashes", "address")
+
+
+def _fields(inline: int, *more: str) -> Document:
+    """A large payload is left for `read_payloads`."""
+    size = {"$binarySize": "$payload"}
+    payload = {"$cond": [{"$lte": [size, inline]}, "$payload", None]}
+    return dict.fromkeys(_COLUMNS + more, 1) | {"size": size, "payload": payload}
+
+
+def _row(message: Document) -> tuple[Any, ...]:
+    return tuple(map(message.get, _COLUMNS))
+
+
+def _at(positions: list[int]) -> Document:
+    return {"_id": {"$in": positions}}
+
+
+def _with_parked_twin(function: Any) -> None:
+    """Two statements from a function of a table: one for the lanes, and one for parked messages."""
+    for suffix, table in (("", "messages"), ("_parked", "parked")):
+        STATEMENTS[function.__name__ + suffix] = lambda db, _queue, _places, *rest, table=table: (
+            function(db, table, *rest)
+        )
+
+
+@reads
+async def read_lanes(
+    db: AsyncContext, queue: str, lanes: list[int], _floors: list[int], *params: Any
+) -> Rows:
+    skip, each, total, inline, _epoch = params
+    unread, fields = {"queue": queue, "position": {"$nin": skip}}, _fields(inline)
+    # One query settles every lane but the last that it reaches, and all of them if it is short.
+    everywhere = unread | {"lane": {"$in": lanes}}
+    found = await db.find("messages", everywhere, fields, "lane position", total)
+    by_lane = defaultdict(list)
+    for message in found:
+        by_lane[message["lane"]].append(message)
+    rows: Rows = []
+    for lane in lanes:
+        messages, wanted = by_lane[lane], min(each, total - len(rows))
+        if found and len(found) == total and lane >= found[-1]["lane"] and len(messages) < wanted:
+            messages = await db.find(
+                "messages", unread | {"lane": lane}, fields, "position", wanted
+            )
+        rows += map(_row, messages[:wanted])
+    return rows
+
+
+@_with_parked_twin
+async def read_payloads(db: AsyncContext, table: str, positions: list[int]) -> Rows:
+    return await db.select(table, "position payload", _at(positions))
+
+
+READS.update(("read_payloads", "read_payloads_parked"))
+
+
+@_with_parked_twin
+async def delete_messages(
+    db: AsyncContext, table: str, positions: list[int], ids: list[str]
+) -> None:
+    """By id too, because a restored server hands out positions again."""
+    await db.delete(table, _at(positions) | {"id": {"$in": ids}})
+
+
+@_with_parked_twin
+async def require_consumed(
+    db: AsyncContext, table: str, positions: list[int], ids: list[str], lease: str
+) -> None:
+    deleted = await db.delete(table, _at(positions) | {"id": {"$in": ids}, "dead": {"$ne": True}})
+    # From outside, since the snapshot is as old as the handler's first statement.
+    if deleted < len(positions) or not await db.outside("workers").find_one({"id": lease}):
+        raise Refused
+
+
+@_with_parked_twin
+async def count_crash(db: AsyncContext, table: str, positions: list[int], crashes: int) -> None:
+    await db.update(table, _at(positions), crashes=crashes)
+
+
+@writes
+async def park(db: AsyncContext, queue: str, _lanes: list[int], positions: list[int]) -> None:
+    moved = await db.find("messages", _at(positions))
+    for message in moved:
+        hold = message["key"] or f"{_ALONE}{message['position']}"
+        message.update(hold=hold, attempts=0, dead=False)
+    await db.delete("messages", _at(positions))
+    await db.insert("parked", moved)
+    now = await db.now()
+    holds = [
+        UpdateOne(
+            {"queue": queue, "hold": hold},
+            {"$setOnInsert": {"lane": lane, "due_at": now}},
+            upsert=True,
+        )
+        for hold, lane in {message["hold"]: message["lane"] for message in moved}.items()
+    ]
+    await db.bulk("holds", holds)
+
+
+@reads
+async def find_strays(db: AsyncContext, queue: str, lane: int, within: int) -> Rows:
+    where = {"queue": queue, "lane": lane}
+    first = await db.select("messages", "position key", where, "position", within)
+    keys = {"queue": queue, "hold": {"$in": list({key for _, key in first if key})}}
+    last = {}
+    for hold in await db.values("holds", "hold", keys):
+        parked = {"queue": queue, "hold": hold}
+        last[hold] = max(await db.values("parked", "position", parked, "-position", 1), default=0)
+    return [(position,) for position, key in first if position < last.get(key, 0)]
+
+
+@writes
+async def record_failure(db: AsyncContext, queue: str, hold: str, *params: Any) -> None:
+    position, attempts, error, delay = params
+    now, where = await db.now(), {"_id": position, "hold": hold}
+    failure = {"attempts": attempts, "error": error, "dead": delay is None, "failed_at": now}
+    if await db.update("parked", where, crashes=0, **failure):
+        if attempts:
+            await db.update("parked", where | {"first_failed_at": None}, first_failed_at=now)
+        due_at = None if delay is None else now + delay
+        await db.update("holds", {"queue": queue, "hold": hold}, due_at=due_at)
+
+
+@writes
+async def set_aside(db: AsyncContext, queue: str, hold: str, position: int) -> None:
+    dead, alone = {"_id": position, "hold": hold, "dead": True}, f"{_ALONE}{position}"
+    for lane in await db.values("parked", "lane", dead):
+        await db.update("parked", dead, hold=alone)
+        await db.insert("holds", [{"queue": queue, "hold": alone, "lane": lane, "due_at": None}])
+        await db.update("holds", {"queue": queue, "hold": hold}, due_at=await db.now())
+
+
+@reads
+async def list_holds(db: AsyncContext, queue: str, lanes: list[int]) -> Rows:
+    keyed = {"queue": queue, "lane": {"$in": lanes}, "hold": {"$not": {"$regex": f"^{_ALONE}"}}}
+    return await db.select("holds", "hold lane", keyed)
+
+
+async def _due(db: AsyncContext, queue: str, lanes: list[int], within: float = 0) -> Document:
+    return {"queue": queue, "lane": {"$in": lanes}, "due_at": {"$lte": await db.now() + within}}
+
+
+async def _next_due(db: AsyncContext, table: str, queue: str, lanes: list[int]) -> Rows:
+    soon = await db.values(table, "due_at", await _due(db, queue, lanes, 1), "due_at", 1)
+    return [(due_at - await db.now(),) for due_at in soon]
+
+
+@reads
+async def next_hold(db: AsyncContext, queue: str, lanes: list[int]) -> Rows:
+    return await _next_due(db, "holds", queue, lanes)
+
+
+@reads
+async def next_delayed(db: AsyncContext, queue: str, lanes: list[int]) -> Rows:
+    return await _next_due(db, "delayed", queue, lanes)
+
+
+@writes
+async def promote(db: AsyncContext, queue: str, lanes: list[int], limit: int) -> Rows:
+    due = await db.find("delayed", await _due(db, queue, lanes), None, "due_at position", limit)
+    cancels = [message["_id"] for message in due if '"cancel"' in (message["headers"] or "")]
+    confirming = await _locked(db, cancels) if cancels else set()
+    if due := [message for message in due if message["_id"] not in confirming]:
+        await db.delete("delayed", _at([message["_id"] for message in due]))
+        await append(db, due)
+    return [(1,)] * len(due)
+
+
+async def _locked(db: AsyncContext, positions: list[int]) -> set[int]:
+    """The delayed messages that an open transaction has written: there is no SKIP LOCKED."""
+    try:
+        async with db.session.client.start_session() as trial:
+            await trial.start_transaction()  # Leaving the block aborts it.
+            await db.outside("delayed").delete_many(_at(positions), session=trial)
+    except OperationFailure as error:
+        if error.code != WRITE_CONFLICT:
+            raise
+        if not (half := len(positions) // 2):
+            return set(positions)
+        return await _locked(db, positions[:half]) | await _locked(db, positions[half:])
+    return set()
+
+
+@writes
+async def take_holds(
+    db: AsyncContext, queue: str, lanes: list[int], skip: list[str], limit: int
+) -> Rows:
+    """Each goes to the back of the line, so that a long backlog starves no other key."""
+    due = await _due(db, queue, lanes) | {"hold": {"$nin": skip}}
+    holds = await db.values("holds", "hold", due, "due_at", limit) if limit else []
+    if holds:
+        await db.update("holds", {"queue": queue, "hold": {"$in": holds}}, due_at=await db.now())
+    return [(hold,) for hold in holds]
+
+
+@reads
+async def read_parked(
+    db: AsyncContext, queue: str, holds: list[str], each: int, inline: int
+) -> Rows:
+    now, fields = await db.now(), _fields(inline, "hold", "attempts", "first_failed_at")
+    # As in `read_lanes`: one query is enough unless some key has a long backlog.
+    total = each * len(holds)
+    everywhere = {"queue": queue, "hold": {"$in": holds}}
+    found = await db.find("parked", everywhere, fields, "hold position", total)
+    by_hold = defaultdict(list)
+    for message in found:
+        by_hold[message["hold"]].append(message)
+    rows: Rows = []
+    for hold in holds:
+        messages = by_hold[hold]
+        if len(found) == total and hold >= found[-1]["hold"] and len(messages) < each:
+            where = {"queue": queue, "hold": hold}
+            messages = await db.find("parked", where, fields, "position", each)
+        for message in messages[:each]:
+            failing_for = now - (message.get("first_failed_at") or now)
+            rows.append((*_row(message), hold, message["attempts"], failing_for))
+    return rows
+
+
+@writes
+async def end_holds(db: AsyncContext, queue: str, holds: list[str]) -> None:
+    where = {"queue": queue, "hold": {"$in": holds}}
+    occupied = await db.outside("parked").distinct("hold", where, session=db.session)
+    await db.delete("holds", {"queue": queue, "hold": {"$in": holds, "$nin": occupied}})
+
+
+@reads
+async def find_work(db: AsyncContext, queues: list[str], *_floors: Any) -> Rows:
+    ours = {"queue": {"$in": queues}}
+    due = ours | {"due_at": {"$lte": await db.now()}}
+    for table, where in (("messages", ours), ("holds", due), ("delayed", due)):
+        if await db.values(table, "queue", where, limit=1):
+            return [(1,)]
+    return []
+
+
+@writes
+async def prune_dedupe(db: AsyncContext, limit: int) -> Rows:
+    return await db.prune("dedupe", {"expires_at": {"$lt": await db.now()}}, limit)

@@ -1,0 +1,147 @@
+"""Leases, lanes and rates, with the parameters and rows of postgresql_delivery.sql.
+
+A transaction that only read its lease would not conflict with an eviction, so it writes one of
+the lease's fences, all of which an eviction deletes. There are several, apart from the lease, so
+that a worker's threads seldom conflict with each other and never with its renewals.
+"""
+
+import random
+import re
+from typing import Any
+
+from pymongo import UpdateOne
+
+from onceward.stores.base import Refused, Rows
+from onceward.stores.mongodb._async.context import AsyncContext, reads, writes
+from onceward.stores.mongodb.clients import process_tag
+
+_FENCES = 16
+# A process that still runs does not leave our own transactions idle for this long.
+_IDLE_MICROSECONDS = 250_000
+
+
+def _fences(lease: str) -> list[str]:
+    return [f"{lease}/{number}" for number in range(_FENCES)]
+
+
+@reads
+async def use_indexes(db: AsyncContext) -> None:
+    """The planner needs no advice."""
+
+
+@writes
+async def create_queue_lanes(db: AsyncContext, queue: str, lanes: list[int]) -> None:
+    present = await db.values("lanes", "lane", {"queue": queue})
+    new = {"$setOnInsert": {"owner": None, "recovered": False}}
+    missing = [{"queue": queue, "lane": lane} for lane in lanes if lane not in present]
+    await db.bulk("lanes", [UpdateOne(key, new, upsert=True) for key in missing])
+
+
+@writes
+async def take_lease(db: AsyncContext, lease: str, queue: str, name: str, seconds: float) -> None:
+    worker = {"queue": queue, "name": name, "expires_at": await db.now() + seconds}
+    if await db.insert_missing("workers", {"id": lease}, worker):
+        await db.insert("fences", [{"_id": fence} for fence in _fences(lease)])
+
+
+@writes
+async def renew_leases(db: AsyncContext, leases: list[str], seconds: float) -> Rows:
+    await db.update("workers", {"id": {"$in": leases}}, expires_at=await db.now() + seconds)
+    return await db.select("workers", "id", {"id": {"$in": leases}})
+
+
+@writes
+async def require_lease(db: AsyncContext, lease: str) -> None:
+    fence = {"_id": random.choice(_fences(lease))}
+    result = await db.outside("fences").update_one(fence, {"$inc": {"uses": 1}}, session=db.session)
+    if not result.matched_count:
+        raise Refused
+
+
+@writes
+async def end_lease(db: AsyncContext, lease: str) -> None:
+    await db.delete("workers", {"id": lease})
+    await db.delete("fences", {"_id": {"$in": _fences(lease)}})
+
+
+@writes
+async def evict_workers(db: AsyncContext, queue: str, lease: str) -> None:
+    expired = {"queue": queue, "id": {"$ne": lease}, "expires_at": {"$lt": await db.now()}}
+    for other, name in await db.select("workers", "id name", expired):
+        await _end_transactions_of(db, name)
+        await end_lease(db, other)
+
+
+async def _end_transactions_of(db: AsyncContext, worker_name: str) -> None:
+    """The server would keep a dead process's transactions, and their locks, for a minute."""
+    idle = {
+        "type": "idleSession",
+        "appName": {"$regex": f"{re.escape(process_tag(worker_name))}$"},
+        "transaction.timeInactiveMicros": {"$gt": _IDLE_MICROSECONDS},
+        "lsid.id": {"$ne": db.session.session_id["id"]},
+    }
+    admin = db.database.client.get_database("admin", db.database.codec_options)
+    found = await admin.aggregate([{"$currentOp": {"idleSessions": True}}, {"$match": idle}])
+    if sessions := [{"id": each["lsid"]["id"]} for each in await found.to_list()]:
+        await admin.command("killSessions", sessions)
+
+
+@reads
+async def list_workers(db: AsyncContext, queue: str) -> Rows:
+    now = await db.now()
+    workers = await db.select("workers", "id expires_at", {"queue": queue}, "id")
+    return [(lease, expires_at < now) for lease, expires_at in workers]
+
+
+@writes
+async def claim_lanes(db: AsyncContext, queue: str, lease: str, share: int) -> None:
+    live = await db.values("workers", "id", {"queue": queue})
+    lanes = await db.select("lanes", "lane owner", {"queue": queue}, "lane")
+    wanted = max(0, share - sum(owner == lease for _, owner in lanes))
+    free = [(lane, owner) for lane, owner in lanes if owner not in live][:wanted]
+    for recovered in (False, True):
+        if part := [lane for lane, owner in free if (owner is not None) is recovered]:
+            where = {"queue": queue, "lane": {"$in": part}}
+            await db.update("lanes", where, owner=lease, recovered=recovered)
+
+
+@reads
+async def list_lanes(db: AsyncContext, queue: str, lease: str, epoch: str) -> Rows:
+    owned = await db.select("lanes", "lane recovered", {"queue": queue, "owner": lease})
+    return [(*lane, 0) for lane in owned]
+
+
+@writes
+async def release_lanes(
+    db: AsyncContext, queue: str, lease: str, lanes: list[int], *_: Any
+) -> None:
+    await db.update("lanes", {"queue": queue, "owner": lease, "lane": {"$in": lanes}}, owner=None)
+
+
+@reads
+async def last_position(db: AsyncContext) -> Rows:
+    """Nothing says which drawn positions may still commit, so floors stay at 0."""
+    return [(0, "")]
+
+
+@reads
+async def list_writers(db: AsyncContext) -> None:
+    """Not known: see `last_position`."""
+
+
+@writes
+async def book_turn(db: AsyncContext, name: str, seconds: float) -> Rows:
+    """The next turn may start a moment in the past, so that asking does not lower the rate."""
+    now = await db.now()
+    [next_at] = await db.values("rates", "next_at", {"name": name}) or [now]
+    if next_at > now:
+        return []
+    booked = {"$set": {"next_at": max(next_at, now - 0.01) + seconds}}
+    await db.upsert("rates", {"name": name}, booked)
+    return [(1,)]
+
+
+@reads
+async def next_turn(db: AsyncContext, name: str) -> Rows:
+    now = await db.now()
+    return [(next_at - now,) for next_at in await db.values("rates", "next_at", {"name": name})]

@@ -1,0 +1,143 @@
+"""The mail log, with the parameters and rows of postgresql_mail.sql and postgresql_admin.sql."""
+
+import msgspec
+from pymongo import ReplaceOne
+
+from onceward.stores.base import Rows
+from onceward.stores.mongodb._async.context import AsyncContext, Document, reads, writes
+
+_LOGGED = "message message_id recipient state attempts doubts reply created_at updated_at"
+
+
+async def _load(db: AsyncContext, entries: Rows) -> dict[tuple[str, str], Document]:
+    found = await db.find("mail", {"message": {"$in": list({entry[0] for entry in entries})}})
+    return {(mail["message"], mail["recipient"]): mail for mail in found}
+
+
+async def _save(db: AsyncContext, mails: list[Document]) -> None:
+    await db.bulk("mail", [ReplaceOne({"_id": mail["_id"]}, mail, upsert=True) for mail in mails])
+
+
+@writes
+async def begin_mail(db: AsyncContext, rows: str, turn: str) -> Rows:
+    """A recipient that another write left as 'sending' may or may not have got the mail."""
+    entries = msgspec.json.decode(rows)
+    numbers, now = await db.draw(len(entries)), await db.now()
+    known = await _load(db, entries)
+    addresses = {"address": {"$in": [entry[2] for entry in entries]}}
+    suppressed = set(await db.values("suppressed", "address", addresses))
+    mails = []
+    for number, (message, recipient, address, message_id) in zip(numbers, entries, strict=True):
+        mail = known.get((message, recipient)) or {
+            "_id": number,
+            "number": number,
+            "created_at": now,
+            "message": message,
+            "recipient": recipient,
+            "address": address,
+            "message_id": message_id,
+            "attempts": 0,
+            "doubts": 0,
+            "settled": False,
+            "blames_address": False,
+            "state": None,
+        }
+        if not mail["settled"] and mail.get("turn") != turn:
+            if mail["state"] == "sending":
+                mail.update(state="unknown", doubts=mail["doubts"] + 1)
+            elif address in suppressed:
+                mail.update(state="suppressed", settled=True)
+            else:
+                mail.update(state="sending", attempts=mail["attempts"] + 1)
+            mail.update(turn=turn, updated_at=now)
+        mails.append(mail)
+    await _save(db, mails)
+    return [(mail["message"], mail["recipient"], mail["state"], mail["settled"]) for mail in mails]
+
+
+@writes
+async def end_mail(db: AsyncContext, rows: str) -> None:
+    """A bounce may have settled a recipient first."""
+    entries = msgspec.json.decode(rows)
+    known, now = await _load(db, entries), await db.now()
+    mails = []
+    for message, recipient, state, reply, settled, blames in entries:
+        if (mail := known.get((message, recipient))) and not mail["settled"]:
+            mail["doubts"] += state == "unknown" and mail["state"] == "sending"
+            mail.update(state=state, reply=reply, settled=settled, blames_address=blames)
+            mails.append(mail | {"updated_at": now})
+    await _save(db, mails)
+
+
+@reads
+async def recent_verdicts(db: AsyncContext, address: str, message: str, recipient: str) -> Rows:
+    telling = {"address": address, "$or": [{"blames_address": True}, {"state": "accepted"}]}
+    [own] = await db.values("mail", "number", {"message": message, "recipient": recipient}) or [0]
+    earlier = await db.values("mail", "number", telling | {"number": {"$lt": own}}, "-number", 2)
+    since = {"number": {"$gte": earlier[1] if len(earlier) == 2 else 0}}
+    return await db.select("mail", "blames_address", telling | since, "number", 5)
+
+
+@writes
+async def suppress(db: AsyncContext, address: str, reason: str) -> Rows:
+    rest = {"reason": reason, "created_at": await db.now()}
+    return await db.insert_missing("suppressed", {"address": address}, rest)
+
+
+@writes
+async def prune_mail(db: AsyncContext, retention: float, limit: int) -> None:
+    """A mail with an unsettled recipient stays whole, or a retry would go to the others again."""
+    before = await db.now() - retention
+    done = {"created_at": {"$lt": before}, "updated_at": {"$lt": before}, "settled": True}
+    if old := await db.values("mail", "message", done, "created_at", limit):
+        live = {"$or": [{"settled": False}, {"updated_at": {"$gte": before}}]}
+        kept = await db.values("mail", "message", live | {"message": {"$in": old}})
+        await db.delete("mail", {"message": {"$in": old, "$nin": kept}})
+
+
+@writes
+async def forget_delayed(db: AsyncContext, id: str) -> None:
+    await db.delete("delayed", {"id": id})
+
+
+@reads
+async def mail_to(db: AsyncContext, address: str, state: str, limit: int) -> Rows:
+    where = {"address": address} | ({} if state == "%" else {"state": state})
+    return await db.select("mail", _LOGGED, where, "-number", limit)
+
+
+@reads
+async def mail_in_state(db: AsyncContext, state: str, limit: int) -> Rows:
+    return await db.select("mail", _LOGGED, {"state": state}, "-_id", limit)
+
+
+@reads
+async def page_suppressed(db: AsyncContext, after: str, limit: int) -> Rows:
+    where = {"address": {"$gt": after}}
+    return await db.select("suppressed", "address reason created_at", where, "address", limit)
+
+
+@writes
+async def clear_blame(db: AsyncContext, address: str) -> None:
+    await db.update("mail", {"address": address, "blames_address": True}, blames_address=False)
+
+
+@writes
+async def unsuppress(db: AsyncContext, address: str) -> Rows:
+    return [(1,)] * await db.delete("suppressed", {"address": address})
+
+
+@reads
+async def find_sent(db: AsyncContext, address: str, message_id: str) -> Rows:
+    left = [{"state": {"$in": ["sending", "accepted", "bounced"]}}, {"doubts": {"$gt": 0}}]
+    where = {"address": address, "message_id": message_id, "$or": left}
+    return await db.select("mail", "message recipient", where, "-number", 1)
+
+
+@writes
+async def mark_bounced(
+    db: AsyncContext, message: str, recipient: str, reply: str, blames: bool
+) -> None:
+    where = {"message": message, "recipient": recipient, "state": {"$ne": "bounced"}}
+    verdict = {"state": "bounced", "settled": True, "reply": reply, "blames_address": blames}
+    await db.update("mail", where, updated_at=await db.now(), **verdict)

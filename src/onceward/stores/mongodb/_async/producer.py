@@ -1,0 +1,159 @@
+"""What a producer runs, with the parameters and rows of postgresql_transactions.sql."""
+
+from typing import Any
+
+from pymongo import UpdateOne
+
+from onceward.stores.base import Rows
+from onceward.stores.mongodb._async.context import NOW, AsyncContext, Document, reads, writes
+
+
+async def append(db: AsyncContext, messages: list[Document], delay: float | None = None) -> None:
+    """Put messages at the end of their lanes, or among the delayed ones."""
+    if not messages:
+        return
+    positions = await db.draw(len(messages))
+    now = await db.now()
+    rest = {"due_at": now + delay} if delay else {"enqueued_at": now, "crashes": 0}
+    for message, position in zip(messages, positions, strict=True):
+        message.update(rest, _id=position, position=position)
+        if not delay and "due_at" in message:
+            message["enqueued_at"] = min(now, message.pop("due_at"))
+    await db.insert("delayed" if delay else "messages", messages)
+
+
+def _messages(queue: str, headers: str | None, *columns: list[Any]) -> list[Document]:
+    shared = {"queue": queue, "headers": headers}
+    return [
+        shared | {"lane": lane, "id": id, "key": key, "payload": payload}
+        for lane, id, key, payload in zip(*columns, strict=True)
+    ]
+
+
+@writes
+async def enqueue_one(db: AsyncContext, queue: str, headers: str | None, *fields: Any) -> None:
+    await append(db, _messages(queue, headers, *[[field] for field in fields]))
+
+
+@writes
+async def enqueue(db: AsyncContext, *batch: Any) -> None:
+    await append(db, _messages(*batch))
+
+
+@writes
+async def delay(db: AsyncContext, *params: Any) -> None:
+    *batch, seconds = params
+    await append(db, _messages(*batch), seconds)
+
+
+@writes
+async def enqueue_unless_seen(db: AsyncContext, queue: str, *params: Any) -> None:
+    *batch, seconds, names, window = params
+    now = await db.now()
+    live = {"queue": queue, "name": {"$in": names}, "expires_at": {"$gte": now}}
+    seen = set(await db.values("dedupe", "name", live))
+    fresh, claims = [], []
+    for name, message in zip(names, _messages(queue, *batch), strict=True):
+        if name not in seen:
+            seen.add(name)
+            fresh.append(message)
+            claim = {"$set": {"id": message["id"], "expires_at": now + window}}
+            claims.append(UpdateOne({"queue": queue, "name": name}, claim, upsert=True))
+    await db.bulk("dedupe", claims)
+    await append(db, fresh, seconds)
+
+
+@reads
+async def wake(db: AsyncContext, queue: str) -> None:
+    """Workers poll."""
+
+
+@writes
+async def write_receipt(db: AsyncContext, token: str) -> None:
+    """An upsert only for the server's clock: on an aborted receipt it fails as an insert would."""
+    await db.upsert("receipts", {"_id": token, "committed": True}, [{"$set": {"created_at": NOW}}])
+
+
+@reads
+async def end_session(db: AsyncContext, token: str) -> None:
+    """Only the process that began a transaction knows its session."""
+    if session_id := db.orphans.get(token):
+        await db.admin.command("killSessions", [session_id])
+        db.orphans.pop(token, None)
+
+
+@writes
+async def settle_receipt(db: AsyncContext, token: str) -> Rows:
+    """Conflicts with a transaction that may yet commit. Our own commit waits for a majority."""
+    aborted = {"committed": False, "created_at": await db.now()}
+    await db.insert_missing("receipts", {"_id": token}, aborted)
+    return await db.select("receipts", "committed", {"_id": token})
+
+
+@reads
+async def find_receipt(db: AsyncContext, token: str) -> Rows:
+    return await db.select("receipts", "committed", {"_id": token})
+
+
+@reads
+async def clock(db: AsyncContext) -> Rows:
+    return [(await db.now(),)]
+
+
+@writes
+async def prune_receipts(db: AsyncContext, retention: float, limit: int) -> None:
+    """Both the token's time and the server's must be old. Aborted receipts stay for good."""
+    before = await db.now() - retention
+    old = {"_id": {"$lt": f"{int(before * 1000):012x}"}, "created_at": {"$lt": before}}
+    await db.prune("receipts", old | {"committed": True}, limit)
+
+
+@writes
+async def confirm(db: AsyncContext, id: str, headers: str) -> Rows:
+    """The deletion conflicts with a worker that promotes the cancel."""
+    held = await db.find("delayed", {"id": id, "due_at": {"$gt": await db.now()}})
+    if held:
+        await db.delete("delayed", {"id": id})
+        await append(db, [held[0] | {"headers": headers}])
+    return [(1,)] * len(held)
+
+
+@writes
+async def make_due(db: AsyncContext, id: str) -> None:
+    now = await db.now()
+    await db.update("delayed", {"id": id, "due_at": {"$gt": now}}, due_at=now)
+
+
+@writes
+async def claim_once(db: AsyncContext, key: str, fingerprint: bytes) -> Rows:
+    return await db.insert_missing("once", {"key": key}, {"fingerprint": fingerprint})
+
+
+@writes
+async def store_once(db: AsyncContext, key: str, _: bytes, result: bytes, seconds: float) -> None:
+    await db.update("once", {"key": key}, result=result, expires_at=await db.now() + seconds)
+
+
+@reads
+async def find_once(db: AsyncContext, key: str) -> Rows:
+    return await db.select("once", "fingerprint result", {"key": key})
+
+
+@writes
+async def prune_once(db: AsyncContext, limit: int) -> None:
+    await db.prune("once", {"expires_at": {"$lt": await db.now()}}, limit)
+
+
+@writes
+async def lock_batch(db: AsyncContext, name: str) -> Rows:
+    """Only a write that changes the document locks it."""
+    new = {"done": 0, "place": None, "finished": False}
+    await db.upsert("batches", {"name": name}, {"$setOnInsert": new, "$inc": {"turns": 1}})
+    return await db.select("batches", "done place finished", {"name": name})
+
+
+@writes
+async def advance_batch(
+    db: AsyncContext, name: str, done: int, place: bytes | None, finished: bool
+) -> None:
+    await db.update("batches", {"name": name}, done=done, place=place, finished=finished)

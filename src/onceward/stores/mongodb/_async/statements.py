@@ -1,0 +1,26 @@
+"""Runs named statements in a session."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from onceward.stores.base import Call, Rows
+from onceward.stores.mongodb._async import (  # noqa: F401  They register their statements.
+    admin,
+    delivery,
+    leases,
+    mail,
+    producer,
+    schema,
+)
+from onceward.stores.mongodb._async.context import STATEMENTS, AsyncContext
+from onceward.stores.translate import Step
+
+
+async def run_calls(session: Any, calls: Iterable[Call], orphans: dict[str, Any]) -> list[Rows]:
+    db = AsyncContext(session, orphans)
+    return [await STATEMENTS[name](db, *params) or [] for name, *params in calls]
+
+
+async def run_joined(session: Any, step: Step) -> Rows:
+    """In the application's own session, on the database that its client's URL names."""
+    return (await run_calls(session, [(step.sql, *step.params)], {}))[0]

@@ -1,0 +1,89 @@
+# Generated from ../_async/bound.py by scripts/generate_sync.py.
+"""A collection whose every call is part of one transaction, and under its time limits."""
+
+import inspect
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, Self
+
+from onceward.errors import TransactionError
+from onceward.stores.mongodb.clients import Exhausted
+
+_LAZY = ("find", "find_raw_batches")
+_RETURN_CURSORS = ("aggregate", "aggregate_raw_batches", "list_indexes")
+_CURSOR_FETCHES = ("to_list", "distinct", "explain", "close")
+
+
+class BoundCollection:
+    def __init__(self, collection: Any, session: Any, call: Callable[..., Any]) -> None:
+        self._collection = collection
+        self._session = session
+        self._call = call
+        self.name = collection.name
+        self.full_name = collection.full_name
+
+    def with_options(self, *args: Any, **kwargs: Any) -> Self:
+        return type(self)(self._collection.with_options(*args, **kwargs), self._session, self._call)
+
+    def __getattr__(self, name: str) -> Any:
+        kind: type = type(self._collection)
+        if not _takes_session(kind, name):
+            raise AttributeError(
+                f"tx.collection() has no {name!r}: it has only the methods that take a session."
+            )
+        method = getattr(self._collection, name)
+
+        def bind(*args: Any, session: Any = None, **kwargs: Any) -> Any:
+            if session not in (None, self._session):
+                raise TransactionError("tx.collection() uses tx.session. Drop session=.")
+            return partial(method, *args, session=self._session, **kwargs)
+
+        def lazy(*args: Any, **kwargs: Any) -> BoundCursor:
+            return BoundCursor(bind(*args, **kwargs)(), self._call)
+
+        def eager(*args: Any, **kwargs: Any) -> Any:
+            result = self._call(bind(*args, **kwargs))
+            return BoundCursor(result, self._call) if name in _RETURN_CURSORS else result
+
+        return lazy if name in _LAZY else eager
+
+
+class BoundCursor:
+    def __init__(self, cursor: Any, call: Callable[..., Any]) -> None:
+        self._cursor = cursor
+        self._call = call
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._cursor, name)
+        if name in _CURSOR_FETCHES:
+            return lambda *args, **kwargs: self._call(partial(found, *args, **kwargs))
+        if inspect.ismethod(found):
+            return lambda *args, **kwargs: self._bind(found(*args, **kwargs))
+        return found
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        for document in self.to_list(1):
+            return document
+        raise Exhausted
+
+    next = __next__
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._cursor.close()
+
+    def _bind(self, result: Any) -> Any:
+        return type(self)(result, self._call) if type(result) is type(self._cursor) else result
+
+
+@cache
+def _takes_session(kind: type, name: str) -> bool:
+    method = getattr(kind, name, None)
+    if name.startswith("_") or not inspect.isfunction(method):
+        return False
+    return name in (*_LAZY, "find_one") or "session" in inspect.signature(method).parameters

@@ -1,0 +1,266 @@
+# Generated from ../_async/delivery.py by scripts/generate_sync.py.
+"""What a worker does to messages, with the parameters and rows of postgresql_delivery.sql.
+
+A position alone finds a message here, so some parameters go unused.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+from pymongo import UpdateOne
+from pymongo.errors import OperationFailure
+
+from onceward.stores.base import Refused, Rows
+from onceward.stores.mongodb._sync.context import (
+    READS,
+    STATEMENTS,
+    WRITE_CONFLICT,
+    Context,
+    Document,
+    reads,
+    writes,
+)
+from onceward.stores.mongodb._sync.producer import append
+
+# Begins the name of a hold on one message, which no key can have.
+_ALONE = "\x7f"
+_COLUMNS = ("lane", "position", "id", "key", "payload", "headers", "size", "crashes", "address")
+
+
+def _fields(inline: int, *more: str) -> Document:
+    """A large payload is left for `read_payloads`."""
+    size = {"$binarySize": "$payload"}
+    payload = {"$cond": [{"$lte": [size, inline]}, "$payload", None]}
+    return dict.fromkeys(_COLUMNS + more, 1) | {"size": size, "payload": payload}
+
+
+def _row(message: Document) -> tuple[Any, ...]:
+    return tuple(map(message.get, _COLUMNS))
+
+
+def _at(positions: list[int]) -> Document:
+    return {"_id": {"$in": positions}}
+
+
+def _with_parked_twin(function: Any) -> None:
+    """Two statements from a function of a table: one for the lanes, and one for parked messages."""
+    for suffix, table in (("", "messages"), ("_parked", "parked")):
+        STATEMENTS[function.__name__ + suffix] = lambda db, _queue, _places, *rest, table=table: (
+            function(db, table, *rest)
+        )
+
+
+@reads
+def read_lanes(
+    db: Context, queue: str, lanes: list[int], _floors: list[int], *params: Any
+) -> Rows:
+    skip, each, total, inline, _epoch = params
+    unread, fields = {"queue": queue, "position": {"$nin": skip}}, _fields(inline)
+    # One query settles every lane but the last that it reaches, and all of them if it is short.
+    everywhere = unread | {"lane": {"$in": lanes}}
+    found = db.find("messages", everywhere, fields, "lane position", total)
+    by_lane = defaultdict(list)
+    for message in found:
+        by_lane[message["lane"]].append(message)
+    rows: Rows = []
+    for lane in lanes:
+        messages, wanted = by_lane[lane], min(each, total - len(rows))
+        if found and len(found) == total and lane >= found[-1]["lane"] and len(messages) < wanted:
+            messages = db.find(
+                "messages", unread | {"lane": lane}, fields, "position", wanted
+            )
+        rows += map(_row, messages[:wanted])
+    return rows
+
+
+@_with_parked_twin
+def read_payloads(db: Context, table: str, positions: list[int]) -> Rows:
+    return db.select(table, "position payload", _at(positions))
+
+
+READS.update(("read_payloads", "read_payloads_parked"))
+
+
+@_with_parked_twin
+def delete_messages(
+    db: Context, table: str, positions: list[int], ids: list[str]
+) -> None:
+    """By id too, because a restored server hands out positions again."""
+    db.delete(table, _at(positions) | {"id": {"$in": ids}})
+
+
+@_with_parked_twin
+def require_consumed(
+    db: Context, table: str, positions: list[int], ids: list[str], lease: str
+) -> None:
+    deleted = db.delete(table, _at(positions) | {"id": {"$in": ids}, "dead": {"$ne": True}})
+    # From outside, since the snapshot is as old as the handler's first statement.
+    if deleted < len(positions) or not db.outside("workers").find_one({"id": lease}):
+        raise Refused
+
+
+@_with_parked_twin
+def count_crash(db: Context, table: str, positions: list[int], crashes: int) -> None:
+    db.update(table, _at(positions), crashes=crashes)
+
+
+@writes
+def park(db: Context, queue: str, _lanes: list[int], positions: list[int]) -> None:
+    moved = db.find("messages", _at(positions))
+    for message in moved:
+        hold = message["key"] or f"{_ALONE}{message['position']}"
+        message.update(hold=hold, attempts=0, dead=False)
+    db.delete("messages", _at(positions))
+    db.insert("parked", moved)
+    now = db.now()
+    holds = [
+        UpdateOne(
+            {"queue": queue, "hold": hold},
+            {"$setOnInsert": {"lane": lane, "due_at": now}},
+            upsert=True,
+        )
+        for hold, lane in {message["hold"]: message["lane"] for message in moved}.items()
+    ]
+    db.bulk("holds", holds)
+
+
+@reads
+def find_strays(db: Context, queue: str, lane: int, within: int) -> Rows:
+    where = {"queue": queue, "lane": lane}
+    first = db.select("messages", "position key", where, "position", within)
+    keys = {"queue": queue, "hold": {"$in": list({key for _, key in first if key})}}
+    last = {}
+    for hold in db.values("holds", "hold", keys):
+        parked = {"queue": queue, "hold": hold}
+        last[hold] = max(db.values("parked", "position", parked, "-position", 1), default=0)
+    return [(position,) for position, key in first if position < last.get(key, 0)]
+
+
+@writes
+def record_failure(db: Context, queue: str, hold: str, *params: Any) -> None:
+    position, attempts, error, delay = params
+    now, where = db.now(), {"_id": position, "hold": hold}
+    failure = {"attempts": attempts, "error": error, "dead": delay is None, "failed_at": now}
+    if db.update("parked", where, crashes=0, **failure):
+        if attempts:
+            db.update("parked", where | {"first_failed_at": None}, first_failed_at=now)
+        due_at = None if delay is None else now + delay
+        db.update("holds", {"queue": queue, "hold": hold}, due_at=due_at)
+
+
+@writes
+def set_aside(db: Context, queue: str, hold: str, position: int) -> None:
+    dead, alone = {"_id": position, "hold": hold, "dead": True}, f"{_ALONE}{position}"
+    for lane in db.values("parked", "lane", dead):
+        db.update("parked", dead, hold=alone)
+        db.insert("holds", [{"queue": queue, "hold": alone, "lane": lane, "due_at": None}])
+        db.update("holds", {"queue": queue, "hold": hold}, due_at=db.now())
+
+
+@reads
+def list_holds(db: Context, queue: str, lanes: list[int]) -> Rows:
+    keyed = {"queue": queue, "lane": {"$in": lanes}, "hold": {"$not": {"$regex": f"^{_ALONE}"}}}
+    return db.select("holds", "hold lane", keyed)
+
+
+def _due(db: Context, queue: str, lanes: list[int], within: float = 0) -> Document:
+    return {"queue": queue, "lane": {"$in": lanes}, "due_at": {"$lte": db.now() + within}}
+
+
+def _next_due(db: Context, table: str, queue: str, lanes: list[int]) -> Rows:
+    soon = db.values(table, "due_at", _due(db, queue, lanes, 1), "due_at", 1)
+    return [(due_at - db.now(),) for due_at in soon]
+
+
+@reads
+def next_hold(db: Context, queue: str, lanes: list[int]) -> Rows:
+    return _next_due(db, "holds", queue, lanes)
+
+
+@reads
+def next_delayed(db: Context, queue: str, lanes: list[int]) -> Rows:
+    return _next_due(db, "delayed", queue, lanes)
+
+
+@writes
+def promote(db: Context, queue: str, lanes: list[int], limit: int) -> Rows:
+    due = db.find("delayed", _due(db, queue, lanes), None, "due_at position", limit)
+    cancels = [message["_id"] for message in due if '"cancel"' in (message["headers"] or "")]
+    confirming = _locked(db, cancels) if cancels else set()
+    if due := [message for message in due if message["_id"] not in confirming]:
+        db.delete("delayed", _at([message["_id"] for message in due]))
+        append(db, due)
+    return [(1,)] * len(due)
+
+
+def _locked(db: Context, positions: list[int]) -> set[int]:
+    """The delayed messages that an open transaction has written: there is no SKIP LOCKED."""
+    try:
+        with db.session.client.start_session() as trial:
+            trial.start_transaction()  # Leaving the block aborts it.
+            db.outside("delayed").delete_many(_at(positions), session=trial)
+    except OperationFailure as error:
+        if error.code != WRITE_CONFLICT:
+            raise
+        if not (half := len(positions) // 2):
+            return set(positions)
+        return _locked(db, positions[:half]) | _locked(db, positions[half:])
+    return set()
+
+
+@writes
+def take_holds(
+    db: Context, queue: str, lanes: list[int], skip: list[str], limit: int
+) -> Rows:
+    """Each goes to the back of the line, so that a long backlog starves no other key."""
+    due = _due(db, queue, lanes) | {"hold": {"$nin": skip}}
+    holds = db.values("holds", "hold", due, "due_at", limit) if limit else []
+    if holds:
+        db.update("holds", {"queue": queue, "hold": {"$in": holds}}, due_at=db.now())
+    return [(hold,) for hold in holds]
+
+
+@reads
+def read_parked(
+    db: Context, queue: str, holds: list[str], each: int, inline: int
+) -> Rows:
+    now, fields = db.now(), _fields(inline, "hold", "attempts", "first_failed_at")
+    # As in `read_lanes`: one query is enough unless some key has a long backlog.
+    total = each * len(holds)
+    everywhere = {"queue": queue, "hold": {"$in": holds}}
+    found = db.find("parked", everywhere, fields, "hold position", total)
+    by_hold = defaultdict(list)
+    for message in found:
+        by_hold[message["hold"]].append(message)
+    rows: Rows = []
+    for hold in holds:
+        messages = by_hold[hold]
+        if len(found) == total and hold >= found[-1]["hold"] and len(messages) < each:
+            where = {"queue": queue, "hold": hold}
+            messages = db.find("parked", where, fields, "position", each)
+        for message in messages[:each]:
+            failing_for = now - (message.get("first_failed_at") or now)
+            rows.append((*_row(message), hold, message["attempts"], failing_for))
+    return rows
+
+
+@writes
+def end_holds(db: Context, queue: str, holds: list[str]) -> None:
+    where = {"queue": queue, "hold": {"$in": holds}}
+    occupied = db.outside("parked").distinct("hold", where, session=db.session)
+    db.delete("holds", {"queue": queue, "hold": {"$in": holds, "$nin": occupied}})
+
+
+@reads
+def find_work(db: Context, queues: list[str], *_floors: Any) -> Rows:
+    ours = {"queue": {"$in": queues}}
+    due = ours | {"due_at": {"$lte": db.now()}}
+    for table, where in (("messages", ours), ("holds", due), ("delayed", due)):
+        if db.values(table, "queue", where, limit=1):
+            return [(1,)]
+    return []
+
+
+@writes
+def prune_dedupe(db: Context, limit: int) -> Rows:
+    return db.prune("dedupe", {"expires_at": {"$lt": db.now()}}, limit)

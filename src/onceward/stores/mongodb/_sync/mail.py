@@ -1,0 +1,144 @@
+# Generated from ../_async/mail.py by scripts/generate_sync.py.
+"""The mail log, with the parameters and rows of postgresql_mail.sql and postgresql_admin.sql."""
+
+import msgspec
+from pymongo import ReplaceOne
+
+from onceward.stores.base import Rows
+from onceward.stores.mongodb._sync.context import Context, Document, reads, writes
+
+_LOGGED = "message message_id recipient state attempts doubts reply created_at updated_at"
+
+
+def _load(db: Context, entries: Rows) -> dict[tuple[str, str], Document]:
+    found = db.find("mail", {"message": {"$in": list({entry[0] for entry in entries})}})
+    return {(mail["message"], mail["recipient"]): mail for mail in found}
+
+
+def _save(db: Context, mails: list[Document]) -> None:
+    db.bulk("mail", [ReplaceOne({"_id": mail["_id"]}, mail, upsert=True) for mail in mails])
+
+
+@writes
+def begin_mail(db: Context, rows: str, turn: str) -> Rows:
+    """A recipient that another write left as 'sending' may or may not have got the mail."""
+    entries = msgspec.json.decode(rows)
+    numbers, now = db.draw(len(entries)), db.now()
+    known = _load(db, entries)
+    addresses = {"address": {"$in": [entry[2] for entry in entries]}}
+    suppressed = set(db.values("suppressed", "address", addresses))
+    mails = []
+    for number, (message, recipient, address, message_id) in zip(numbers, entries, strict=True):
+        mail = known.get((message, recipient)) or {
+            "_id": number,
+            "number": number,
+            "created_at": now,
+            "message": message,
+            "recipient": recipient,
+            "address": address,
+            "message_id": message_id,
+            "attempts": 0,
+            "doubts": 0,
+            "settled": False,
+            "blames_address": False,
+            "state": None,
+        }
+        if not mail["settled"] and mail.get("turn") != turn:
+            if mail["state"] == "sending":
+                mail.update(state="unknown", doubts=mail["doubts"] + 1)
+            elif address in suppressed:
+                mail.update(state="suppressed", settled=True)
+            else:
+                mail.update(state="sending", attempts=mail["attempts"] + 1)
+            mail.update(turn=turn, updated_at=now)
+        mails.append(mail)
+    _save(db, mails)
+    return [(mail["message"], mail["recipient"], mail["state"], mail["settled"]) for mail in mails]
+
+
+@writes
+def end_mail(db: Context, rows: str) -> None:
+    """A bounce may have settled a recipient first."""
+    entries = msgspec.json.decode(rows)
+    known, now = _load(db, entries), db.now()
+    mails = []
+    for message, recipient, state, reply, settled, blames in entries:
+        if (mail := known.get((message, recipient))) and not mail["settled"]:
+            mail["doubts"] += state == "unknown" and mail["state"] == "sending"
+            mail.update(state=state, reply=reply, settled=settled, blames_address=blames)
+            mails.append(mail | {"updated_at": now})
+    _save(db, mails)
+
+
+@reads
+def recent_verdicts(db: Context, address: str, message: str, recipient: str) -> Rows:
+    telling = {"address": address, "$or": [{"blames_address": True}, {"state": "accepted"}]}
+    [own] = db.values("mail", "number", {"message": message, "recipient": recipient}) or [0]
+    earlier = db.values("mail", "number", telling | {"number": {"$lt": own}}, "-number", 2)
+    since = {"number": {"$gte": earlier[1] if len(earlier) == 2 else 0}}
+    return db.select("mail", "blames_address", telling | since, "number", 5)
+
+
+@writes
+def suppress(db: Context, address: str, reason: str) -> Rows:
+    rest = {"reason": reason, "created_at": db.now()}
+    return db.insert_missing("suppressed", {"address": address}, rest)
+
+
+@writes
+def prune_mail(db: Context, retention: float, limit: int) -> None:
+    """A mail with an unsettled recipient stays whole, or a retry would go to the others again."""
+    before = db.now() - retention
+    done = {"created_at": {"$lt": before}, "updated_at": {"$lt": before}, "settled": True}
+    if old := db.values("mail", "message", done, "created_at", limit):
+        live = {"$or": [{"settled": False}, {"updated_at": {"$gte": before}}]}
+        kept = db.values("mail", "message", live | {"message": {"$in": old}})
+        db.delete("mail", {"message": {"$in": old, "$nin": kept}})
+
+
+@writes
+def forget_delayed(db: Context, id: str) -> None:
+    db.delete("delayed", {"id": id})
+
+
+@reads
+def mail_to(db: Context, address: str, state: str, limit: int) -> Rows:
+    where = {"address": address} | ({} if state == "%" else {"state": state})
+    return db.select("mail", _LOGGED, where, "-number", limit)
+
+
+@reads
+def mail_in_state(db: Context, state: str, limit: int) -> Rows:
+    return db.select("mail", _LOGGED, {"state": state}, "-_id", limit)
+
+
+@reads
+def page_suppressed(db: Context, after: str, limit: int) -> Rows:
+    where = {"address": {"$gt": after}}
+    return db.select("suppressed", "address reason created_at", where, "address", limit)
+
+
+@writes
+def clear_blame(db: Context, address: str) -> None:
+    db.update("mail", {"address": address, "blames_address": True}, blames_address=False)
+
+
+@writes
+def unsuppress(db: Context, address: str) -> Rows:
+    return [(1,)] * db.delete("suppressed", {"address": address})
+
+
+@reads
+def find_sent(db: Context, address: str, message_id: str) -> Rows:
+    left = [{"state": {"$in": ["sending", "accepted", "bounced"]}}, {"doubts": {"$gt": 0}}]
+    where = {"address": address, "message_id": message_id, "$or": left}
+    return db.select("mail", "message recipient", where, "-number", 1)
+
+
+@writes
+def mark_bounced(
+    db: Context, message: str, recipient: str, reply: str, blames: bool
+) -> None:
+    where = {"message": message, "recipient": recipient, "state": {"$ne": "bounced"}}
+    verdict = {"state": "bounced", "settled": True, "reply": reply, "blames_address": blames}
+    db.update("mail", where, updated_at=db.now(), **verdict)

@@ -1,0 +1,160 @@
+# Generated from ../_async/producer.py by scripts/generate_sync.py.
+"""What a producer runs, with the parameters and rows of postgresql_transactions.sql."""
+
+from typing import Any
+
+from pymongo import UpdateOne
+
+from onceward.stores.base import Rows
+from onceward.stores.mongodb._sync.context import NOW, Context, Document, reads, writes
+
+
+def append(db: Context, messages: list[Document], delay: float | None = None) -> None:
+    """Put messages at the end of their lanes, or among the delayed ones."""
+    if not messages:
+        return
+    positions = db.draw(len(messages))
+    now = db.now()
+    rest = {"due_at": now + delay} if delay else {"enqueued_at": now, "crashes": 0}
+    for message, position in zip(messages, positions, strict=True):
+        message.update(rest, _id=position, position=position)
+        if not delay and "due_at" in message:
+            message["enqueued_at"] = min(now, message.pop("due_at"))
+    db.insert("delayed" if delay else "messages", messages)
+
+
+def _messages(queue: str, headers: str | None, *columns: list[Any]) -> list[Document]:
+    shared = {"queue": queue, "headers": headers}
+    return [
+        shared | {"lane": lane, "id": id, "key": key, "payload": payload}
+        for lane, id, key, payload in zip(*columns, strict=True)
+    ]
+
+
+@writes
+def enqueue_one(db: Context, queue: str, headers: str | None, *fields: Any) -> None:
+    append(db, _messages(queue, headers, *[[field] for field in fields]))
+
+
+@writes
+def enqueue(db: Context, *batch: Any) -> None:
+    append(db, _messages(*batch))
+
+
+@writes
+def delay(db: Context, *params: Any) -> None:
+    *batch, seconds = params
+    append(db, _messages(*batch), seconds)
+
+
+@writes
+def enqueue_unless_seen(db: Context, queue: str, *params: Any) -> None:
+    *batch, seconds, names, window = params
+    now = db.now()
+    live = {"queue": queue, "name": {"$in": names}, "expires_at": {"$gte": now}}
+    seen = set(db.values("dedupe", "name", live))
+    fresh, claims = [], []
+    for name, message in zip(names, _messages(queue, *batch), strict=True):
+        if name not in seen:
+            seen.add(name)
+            fresh.append(message)
+            claim = {"$set": {"id": message["id"], "expires_at": now + window}}
+            claims.append(UpdateOne({"queue": queue, "name": name}, claim, upsert=True))
+    db.bulk("dedupe", claims)
+    append(db, fresh, seconds)
+
+
+@reads
+def wake(db: Context, queue: str) -> None:
+    """Workers poll."""
+
+
+@writes
+def write_receipt(db: Context, token: str) -> None:
+    """An upsert only for the server's clock: on an aborted receipt it fails as an insert would."""
+    db.upsert("receipts", {"_id": token, "committed": True}, [{"$set": {"created_at": NOW}}])
+
+
+@reads
+def end_session(db: Context, token: str) -> None:
+    """Only the process that began a transaction knows its session."""
+    if session_id := db.orphans.get(token):
+        db.admin.command("killSessions", [session_id])
+        db.orphans.pop(token, None)
+
+
+@writes
+def settle_receipt(db: Context, token: str) -> Rows:
+    """Conflicts with a transaction that may yet commit. Our own commit waits for a majority."""
+    aborted = {"committed": False, "created_at": db.now()}
+    db.insert_missing("receipts", {"_id": token}, aborted)
+    return db.select("receipts", "committed", {"_id": token})
+
+
+@reads
+def find_receipt(db: Context, token: str) -> Rows:
+    return db.select("receipts", "committed", {"_id": token})
+
+
+@reads
+def clock(db: Context) -> Rows:
+    return [(db.now(),)]
+
+
+@writes
+def prune_receipts(db: Context, retention: float, limit: int) -> None:
+    """Both the token's time and the server's must be old. Aborted receipts stay for good."""
+    before = db.now() - retention
+    old = {"_id": {"$lt": f"{int(before * 1000):012x}"}, "created_at": {"$lt": before}}
+    db.prune("receipts", old | {"committed": True}, limit)
+
+
+@writes
+def confirm(db: Context, id: str, headers: str) -> Rows:
+    """The deletion conflicts with a worker that promotes the cancel."""
+    held = db.find("delayed", {"id": id, "due_at": {"$gt": db.now()}})
+    if held:
+        db.delete("delayed", {"id": id})
+        append(db, [held[0] | {"headers": headers}])
+    return [(1,)] * len(held)
+
+
+@writes
+def make_due(db: Context, id: str) -> None:
+    now = db.now()
+    db.update("delayed", {"id": id, "due_at": {"$gt": now}}, due_at=now)
+
+
+@writes
+def claim_once(db: Context, key: str, fingerprint: bytes) -> Rows:
+    return db.insert_missing("once", {"key": key}, {"fingerprint": fingerprint})
+
+
+@writes
+def store_once(db: Context, key: str, _: bytes, result: bytes, seconds: float) -> None:
+    db.update("once", {"key": key}, result=result, expires_at=db.now() + seconds)
+
+
+@reads
+def find_once(db: Context, key: str) -> Rows:
+    return db.select("once", "fingerprint result", {"key": key})
+
+
+@writes
+def prune_once(db: Context, limit: int) -> None:
+    db.prune("once", {"expires_at": {"$lt": db.now()}}, limit)
+
+
+@writes
+def lock_batch(db: Context, name: str) -> Rows:
+    """Only a write that changes the document locks it."""
+    new = {"done": 0, "place": None, "finished": False}
+    db.upsert("batches", {"name": name}, {"$setOnInsert": new, "$inc": {"turns": 1}})
+    return db.select("batches", "done place finished", {"name": name})
+
+
+@writes
+def advance_batch(
+    db: Context, name: str, done: int, place: bytes | None, finished: bool
+) -> None:
+    db.update("batches", {"name": name}, done=done, place=place, finished=finished)

@@ -1,0 +1,75 @@
+# Generated from ../_async/schema.py by scripts/generate_sync.py.
+"""The collections and their indexes. Fields are named as PostgreSQL's columns are."""
+
+from contextlib import suppress
+
+from pymongo import IndexModel
+from pymongo.errors import CollectionInvalid, OperationFailure
+
+from onceward.stores.base import Rows
+from onceward.stores.dialect import SCHEMA_VERSION
+from onceward.stores.mongodb._sync.context import WRITE_CONFLICT, Context, reads, writes
+
+
+def _key(*fields: str) -> IndexModel:
+    return IndexModel(list(fields), unique=True)
+
+
+def _index(*fields: str) -> IndexModel:
+    return IndexModel(list(fields))
+
+
+# A receipt's _id is its token, and a message's is its position.
+_INDEXES = {
+    "schema": [],
+    "positions": [],
+    "receipts": [],
+    "once": [_key("key"), _index("expires_at")],
+    "batches": [_key("name")],
+    "messages": [_index("queue", "lane", "position")],
+    "delayed": [_key("id"), _index("queue", "due_at", "position")],
+    "dedupe": [_key("queue", "name"), _index("expires_at")],
+    "rates": [_key("name")],
+    "parked": [
+        _index("queue", "hold", "position"),
+        IndexModel(["queue", "id"], partialFilterExpression={"dead": True}),
+    ],
+    "holds": [_key("queue", "hold"), _index("queue", "due_at")],
+    "workers": [_key("id")],
+    "fences": [],
+    "lanes": [_key("queue", "lane")],
+    "mail": [_key("message", "recipient"), _index("address", "number"), _index("created_at")],
+    "suppressed": [_key("address")],
+}
+
+
+@reads
+def lock_schema(db: Context) -> None:
+    """There is no lock: each step may be repeated, and only one `record_version` commits."""
+
+
+@reads
+def find_schema(db: Context) -> Rows:
+    return [(1,)] if db.outside("schema").find_one() else []
+
+
+@reads
+def schema_version(db: Context) -> Rows:
+    found = db.outside("schema").find_one()
+    return [(found and found["version"],)]
+
+
+@writes
+def create_collections(db: Context) -> None:
+    for table, indexes in _INDEXES.items():
+        if indexes:
+            db.outside(table).create_indexes(indexes)
+        else:
+            with suppress(CollectionInvalid):  # It exists.
+                db.database.create_collection(f"onceward_{table}")
+
+
+@writes
+def record_version(db: Context) -> None:
+    if not db.insert_missing("schema", {"_id": "version"}, {"version": SCHEMA_VERSION}):
+        raise OperationFailure("Another process has just migrated.", WRITE_CONFLICT)

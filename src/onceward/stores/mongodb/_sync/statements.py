@@ -1,0 +1,27 @@
+# Generated from ../_async/statements.py by scripts/generate_sync.py.
+"""Runs named statements in a session."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from onceward.stores.base import Call, Rows
+from onceward.stores.mongodb._sync import (  # noqa: F401  They register their statements.
+    admin,
+    delivery,
+    leases,
+    mail,
+    producer,
+    schema,
+)
+from onceward.stores.mongodb._sync.context import STATEMENTS, Context
+from onceward.stores.translate import Step
+
+
+def run_calls(session: Any, calls: Iterable[Call], orphans: dict[str, Any]) -> list[Rows]:
+    db = Context(session, orphans)
+    return [STATEMENTS[name](db, *params) or [] for name, *params in calls]
+
+
+def run_joined(session: Any, step: Step) -> Rows:
+    """In the application's own session, on the database that its client's URL names."""
+    return (run_calls(session, [(step.sql, *step.params)], {}))[0]

@@ -1,0 +1,95 @@
+"""Reads a MongoDB URL, and opens connections to it."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from time import sleep
+from typing import Any
+
+from pymongo.errors import PyMongoError
+from pymongo.uri_parser import parse_uri
+
+from onceward.detect.databases import Fault
+from onceward.detect.databases.mongodb_errors import mongodb_fault
+from onceward.errors import ConfigurationError
+from onceward.stores._sync.pool import Pool
+from onceward.stores.base import Store
+from onceward.stores.dialect import Dialect
+from onceward.stores.mongodb._async.connection import AsyncMongoConnection
+from onceward.stores.mongodb._sync.connection import MongoConnection
+from onceward.stores.mongodb.clients import MAX_PAYLOAD, Clients
+
+# A collection is newer than the snapshot; the session was killed.
+_REPLAYED_CODES = (246, 11601)
+
+
+class _Functions(Dialect):
+    def __init__(self) -> None:
+        self.name = "mongodb"
+        self.statements = {}
+        self.schema = ["create_collections", "record_version"]
+
+
+class MongoStore(Store):
+    dialect = _Functions()
+    remote = True
+    error = PyMongoError
+    max_payload = MAX_PAYLOAD
+
+    def __init__(self, clients: Clients) -> None:
+        self.clients = clients
+        # The session of each transaction that may still be open on the server, by its token.
+        self.orphans: dict[str, Any] = {}
+
+    def connect(self) -> MongoConnection:
+        return MongoConnection.open(self)
+
+    async def async_connect(self) -> AsyncMongoConnection:
+        return await AsyncMongoConnection.open(self)
+
+    def fault(self, error: BaseException) -> Fault | None:
+        if isinstance(error, PyMongoError) and getattr(error, "code", None) in _REPLAYED_CODES:
+            return Fault.CONFLICT
+        return mongodb_fault(error)
+
+    def listen(self, stop: threading.Event) -> Iterator[str | None]:
+        return iter(())
+
+    def abandon(self, token: str, session_id: Any) -> None:
+        """Kill a session in the background: unlike a SQL one, it outlives its connection."""
+        self.orphans[token] = session_id
+        threading.Thread(target=self._end, args=[token], name="onceward-kill", daemon=True).start()
+
+    def _end(self, token: str) -> None:
+        pool = Pool(self, 1)
+        for _ in range(5):  # After that, the server's own lifetime limit ends it.
+            if token not in self.orphans:
+                break
+            with suppress(Exception):
+                pool.run(("end_session", token))
+                break
+            sleep(1)
+        pool.close()
+        self.orphans.pop(token, None)
+
+
+def open_store(location: str, srv: bool = False) -> MongoStore:
+    try:
+        # As a plain URL, since the SRV form is looked up in DNS, which can wait for first use.
+        parsed = parse_uri(f"mongodb://{_without_srv_options(location) if srv else location}")
+    except (PyMongoError, ValueError, OSError):
+        parsed = {}
+    if not parsed.get("database") or "@" in location.partition("/")[2].partition("?")[0]:
+        raise ConfigurationError(
+            "The MongoDB URL is not valid. Write mongodb://user:password@host:27017/name, with a "
+            "database name, only PyMongo's options and files that exist, and percent-encode any "
+            "@ : / ? or % in the password."
+        )
+    url = f"mongodb{'+srv' * srv}://{location}"
+    return MongoStore(Clients(url, {name.lower(): v for name, v in parsed["options"].items()}))
+
+
+def _without_srv_options(location: str) -> str:
+    address, _, query = location.partition("?")
+    kept = [option for option in query.split("&") if not option.lower().startswith("srv")]
+    return f"{address}?{'&'.join(kept)}"

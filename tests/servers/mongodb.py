@@ -1,0 +1,79 @@
+from contextlib import ExitStack, contextmanager
+
+import pymongo
+
+import onceward
+from tests.servers.common import free_port
+from tests.servers.process import listening
+from tests.support import wait_until
+
+# A killed producer's locks last this long.
+_SHORT_LIFETIME = ("--setParameter", "transactionLifetimeLimitSeconds=5")
+
+
+@contextmanager
+def mongod(*options):
+    """Run a server with an empty folder, and yield its port."""
+    port = free_port()
+    arguments = ["--dbpath", ".", "--bind_ip", "127.0.0.1", "--port", str(port), "--nounixsocket"]
+    arguments += ["--wiredTigerCacheSizeGB", "1", "--quiet", *options]
+    for parameter in ("enableTestCommands=1", "diagnosticDataCollectionEnabled=false"):
+        arguments += ["--setParameter", parameter]
+    with listening("mongod", arguments, port, ".ci/install-mongodb"):
+        yield port
+
+
+class MongoDB:
+    """A replica set of one member.
+
+    Collections are slow to create, so tests share one database, which is emptied between them.
+    Without the document that holds the schema's version, it counts as not migrated.
+    """
+
+    def __enter__(self):
+        with ExitStack() as stack:
+            self.port = stack.enter_context(mongod("--replSet", "rs0", *_SHORT_LIFETIME))
+            self.client = stack.enter_context(pymongo.MongoClient(self.url("shared")))
+            member = {"_id": 0, "host": f"127.0.0.1:{self.port}"}
+            # Waiting for the disk only slows the tests: none cuts the power.
+            config = {
+                "_id": "rs0",
+                "members": [member],
+                "writeConcernMajorityJournalDefault": False,
+            }
+            self.client.admin.command("replSetInitiate", config)
+            self.wait_for_primary()
+            with onceward.Database(self.url("shared")) as db:
+                db.migrate()
+            self.drop_database(self.url("shared"))
+            self._running = stack.pop_all()
+        return self
+
+    def __exit__(self, *exc_info):
+        self._running.close()
+
+    def url(self, name):
+        # Direct, or the driver would find its way around a proxy.
+        options = "directConnection=true&serverMonitoringMode=poll"
+        return f"mongodb://127.0.0.1:{self.port}/{name}?{options}"
+
+    def wait_for_primary(self):
+        wait_until(lambda: self.client.admin.command("hello")["isWritablePrimary"], 60)
+
+    def create_database(self):
+        return self.url("shared")
+
+    def drop_database(self, url):
+        admin, database = self.client.admin, self.client.get_default_database()
+        admin.command("configureFailPoint", "failCommand", mode="off")
+        stages = [
+            {"$currentOp": {"idleSessions": True}},
+            {"$match": {"transaction": {"$ne": None}}},
+        ]
+        if left_open := [{"id": each["lsid"]["id"]} for each in admin.aggregate(stages)]:
+            admin.command("killSessions", left_open)
+        for name in database.list_collection_names():
+            if name.startswith("onceward_"):
+                database[name].delete_many({})
+            else:
+                database[name].drop()
