@@ -105,11 +105,15 @@ def driver_guest(raw: Any) -> Guest:
         dialect, cursor = "mysql", partial(sys.modules["pymysql.cursors"].Cursor, raw)
     elif _is(raw, "MySQLdb.connections", "Connection"):
         dialect, cursor = "mysql", partial(sys.modules["MySQLdb.cursors"].Cursor, raw)
+    elif _is(raw, "mssql_python", "Connection") or _is(raw, "pyodbc", "Connection"):
+        return Guest("mssql", "qmark", raw, partial(_on_mssql, raw.cursor))
+    elif _is(raw, "pymssql", "Connection"):
+        return Guest("mssql", "format", raw, partial(_on_mssql, partial(_pymssql_cursor, raw)))
     else:
         raise ConfigurationError(
-            "join takes a sqlite3, psycopg, psycopg2, asyncpg, PyMySQL or mysqlclient connection, "
-            "a SQLAlchemy session or connection, or Django's connection; "
-            f"got {type(raw).__qualname__}."
+            "join takes a sqlite3, psycopg, psycopg2, asyncpg, PyMySQL, mysqlclient, mssql-python, "
+            "pyodbc or pymssql connection, a SQLAlchemy session or connection, or Django's "
+            f"connection; got {type(raw).__qualname__}."
         )
     return Guest(dialect, "format", raw, partial(_on_cursor, cursor))
 
@@ -145,6 +149,10 @@ def _sqlalchemy_guest(connection: Any) -> Guest:
 def _can_join(guest: Guest) -> bool:
     if guest.dialect == "mysql":
         return _has_mysql_transaction(guest.execute)
+    if guest.dialect == "mssql":
+        # The server knows best: pymssql stays in autocommit after a deadlock, whatever it says.
+        # Option 2 is IMPLICIT_TRANSACTIONS.
+        return bool(guest.execute(Step("select 1 where @@trancount > 0 or @@options & 2 = 2", ())))
     return _has_transaction(guest.raw)
 
 
@@ -193,6 +201,20 @@ def _on_cursor(new_cursor: Callable[[], Any], step: Step) -> Rows:
     with closing(new_cursor()) as cursor:
         (cursor.executemany if step.many else cursor.execute)(step.sql, step.params)
         return list(cursor.fetchall()) if cursor.description else []
+
+
+def _on_mssql(new_cursor: Callable[[], Any], step: Step) -> Rows:
+    rows: Rows = []
+    with closing(new_cursor()) as cursor:
+        cursor.execute(step.sql, *([step.params] if step.params else []))
+        while True:  # An error is raised only once the results before it have been read.
+            rows += map(tuple, cursor.fetchall() if cursor.description else ())
+            if not cursor.nextset():
+                return rows
+
+
+def _pymssql_cursor(raw: Any) -> Any:
+    return sys.modules["pymssql"].Cursor(raw, False)
 
 
 def _on_sqlalchemy(connection: Any, step: Step) -> Rows:

@@ -10,6 +10,7 @@ import msgspec
 from onceward.stores.base import Call
 from onceward.stores.dialect import load_dialect
 from onceward.stores.literals import render
+from onceward.stores.tsql import invocation
 
 
 class Step(NamedTuple):
@@ -28,6 +29,9 @@ def translate(dialect: str, paramstyle: str, call: Call) -> list[Step]:
         return _for_sqlite(name, params)
     if dialect == "mysql":
         return [Step(sql, ()) for parts in render(call) for sql in parts]
+    if dialect == "mssql":
+        sql, bound = invocation(call, "?" if paramstyle == "qmark" else "%s")
+        return [Step(sql, tuple(bound))]
     if paramstyle == "numeric_dollar":
         return [Step(load_dialect(dialect).statements[name], tuple(params))]
     sql, order = _with_format_markers(dialect, name)

@@ -16,6 +16,7 @@ _UNAVAILABLE = {
     *(_SERVICE_BUSY, 10928, 10929, 49918, 49919, 49920),  # throttled
     *(4060, 4221, 40143, 40197, 40540, 40613, 42108, 42109),  # failing over, or paused
     *(20, 64, 121, 233, 997, 10053, 10054, 10060, 11001),  # connection lost or never made
+    596,  # the session was killed
 }
 
 # The server has replication errors with these numbers, so FreeTDS's are known by their prefix.
@@ -53,6 +54,8 @@ def mssql_wait(error: BaseException) -> float | None:
 def _link_failed(report: _Report) -> bool:
     match report.sqlstate:
         case "08S01":
+            return True
+        case "IMC01" | "IMC02" | "IMC03" | "IMC04" | "IMC05" | "IMC06":  # Reconnection failed.
             return True
         case "08001":  # Also given for a malformed connection string.
             return "TCP Provider" in report.text
