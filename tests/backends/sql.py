@@ -10,7 +10,7 @@ class SqlBackend:
     # What the database can do. "sql": `tx.execute` and the driver's own commit and rollback.
     # "network": its connections can be cut. "join": `connect` gives a connection for
     # `onceward.join`, whose open transaction leaves others free to write.
-    capabilities = frozenset({"sql", "savepoints", "network", "join"})
+    capabilities = frozenset({"sql", "savepoints", "savepoint statements", "network", "join"})
     # The share of a large test's messages that this server gets.
     scale = 1
     strictest_isolation = "serializable"

@@ -17,7 +17,7 @@ class Folder(TemporaryDirectory):
 
 
 class Backend(SqlBackend):
-    capabilities = frozenset({"sql", "savepoints"})
+    capabilities = frozenset({"sql", "savepoints", "savepoint statements"})
     server = Folder
 
     def connect(self, autocommit=False):

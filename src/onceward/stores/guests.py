@@ -134,11 +134,15 @@ def _sqlalchemy_guest(connection: Any) -> Guest:
         execute = partial(_on_sqlalchemy, connection)
         _require(_has_mysql_transaction(execute))
         return Guest("mysql", "format", connection.connection.driver_connection, execute)
-    if dialect.name not in ("sqlite", "postgresql"):
+    if dialect.name not in ("sqlite", "postgresql", "mssql"):
         raise ConfigurationError(f"join has no support for {dialect.name} through SQLAlchemy.")
     if not connection.in_transaction():
         connection.exec_driver_sql("select 1")  # Begins one, as the next statement would.
     adapter, raw = connection.connection.dbapi_connection, connection.connection.driver_connection
+    if dialect.name == "mssql":
+        guest = driver_guest(raw)
+        _require(_can_join(guest))
+        return guest
     if _is(raw, "asyncpg", "Connection"):
         _require(raw.is_in_transaction() or not adapter.autocommit)
     else:

@@ -19,6 +19,7 @@ _DEFAULT_PORTS = {
     "mariadb": 3306,
     "postgres": 5432,
     "postgresql": 5432,
+    "mssql": 1433,
     "smtp": 25,
     "http": 80,
 }

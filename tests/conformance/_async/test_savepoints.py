@@ -61,7 +61,7 @@ async def test_a_savepoint_takes_its_messages_and_hooks_with_it(
 
 
 async def test_so_does_a_savepoint_written_in_sql(async_db, backend, url, order, hooks):
-    backend.needs("savepoints")
+    backend.needs("savepoint statements")
 
     async def work(tx):
         await order(tx, 1)
@@ -152,7 +152,7 @@ async def test_ending_it_through_the_driver_is_reported(
 async def test_a_rollback_is_followed_however_it_is_spelt(
     async_db, backend, url, order, hooks, spelling
 ):
-    backend.needs("savepoints")
+    backend.needs("savepoint statements")
     if not url.startswith("postgres") and spelling not in ("comments", "quotes"):
         pytest.skip("only psycopg takes scripts, composed SQL and bytes")
     first, second, undo = {

@@ -62,7 +62,7 @@ def test_a_savepoint_takes_its_messages_and_hooks_with_it(
 
 
 def test_so_does_a_savepoint_written_in_sql(db, backend, url, order, hooks):
-    backend.needs("savepoints")
+    backend.needs("savepoint statements")
 
     def work(tx):
         order(tx, 1)
@@ -153,7 +153,7 @@ def test_ending_it_through_the_driver_is_reported(
 def test_a_rollback_is_followed_however_it_is_spelt(
     db, backend, url, order, hooks, spelling
 ):
-    backend.needs("savepoints")
+    backend.needs("savepoint statements")
     if not url.startswith("postgres") and spelling not in ("comments", "quotes"):
         pytest.skip("only psycopg takes scripts, composed SQL and bytes")
     first, second, undo = {

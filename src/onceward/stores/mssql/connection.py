@@ -21,10 +21,13 @@ _LEVELS = {"repeatable read": "snapshot", "serializable": "serializable"}
 # Two deep, so that a stray COMMIT in a procedure commits nothing. Implicit transactions keep
 # whatever follows a stray ROLLBACK from committing on its own.
 BEGIN = (
-    "set xact_abort on; set lock_timeout -1; set transaction isolation level {level}; "
+    "set xact_abort on; set transaction isolation level {level}; "
     "begin transaction; begin transaction; {tag} set implicit_transactions on;"
 )
-_RESET = "set implicit_transactions off; set transaction isolation level read committed;"
+_RESET = (
+    "set implicit_transactions off; set lock_timeout -1; "
+    "set transaction isolation level read committed;"
+)
 COMMIT = f"COMMIT; COMMIT; {_RESET}"
 ROLLBACK = f"if @@trancount > 0 rollback; {_RESET}"
 # XACT_ABORT alone would let the batch go on after a statement that fails to compile.
@@ -39,6 +42,7 @@ _NOT_CODE = re.compile(r"""--[^\n]*|/\*.*?\*/|'[^']*'|"[^"]*"|\[[^\]]*\]|[@#]+\w
 # A batch that starts with any other word may be the name of a procedure.
 _PLAIN_START = re.compile(r"[\s;(]*(select|with|insert|update|delete|merge|declare|set)\b", re.I)
 _CONTROL = re.compile(r"\b(commit|rollback|exec|execute)\b", re.I)
+_SAVE = re.compile(r"\bsave\s+tran(saction)?\b", re.I)
 _WRITE = re.compile(
     r"\b(insert|update|delete|merge|into|truncate|create|alter|drop|grant|revoke|deny)\b", re.I
 )
@@ -98,6 +102,10 @@ class MssqlConnection(Connection):
     def _execute(self, sql: str, params: Any, *, many: bool) -> Results:
         self._check_usable()
         code = _NOT_CODE.sub(" ", sql)
+        if _SAVE.search(code) and not code.lstrip().lower().startswith(("create", "alter")):
+            raise TransactionError(
+                "Messages would outlive a rollback to this savepoint. Use tx.savepoint() instead."
+            )
         may_end = not _PLAIN_START.match(code) or _CONTROL.search(code)
         if self._mode.read_only and (may_end or _WRITE.search(code)):
             raise TransactionError(

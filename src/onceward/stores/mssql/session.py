@@ -24,15 +24,17 @@ class Abandoned(ConnectionError):
 
 
 class Raw(mssql_python.Connection):
-    """Notes a commit or a rollback, which the driver would ignore in autocommit mode."""
+    """Carries out, and notes, a commit or rollback that autocommit mode would ignore."""
 
     ended = False
 
     def commit(self) -> None:
         self.ended = True
+        self.execute("while @@trancount > 0 commit").close()
 
     def rollback(self) -> None:
         self.ended = True
+        self.execute("if @@trancount > 0 rollback").close()
 
 
 class Session:
