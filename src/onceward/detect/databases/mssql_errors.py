@@ -58,7 +58,7 @@ def _link_failed(report: _Report) -> bool:
         case "IMC01" | "IMC02" | "IMC03" | "IMC04" | "IMC05" | "IMC06":  # Reconnection failed.
             return True
         case "08001":  # Also given for a malformed connection string.
-            return "TCP Provider" in report.text
+            return "TCP Provider" in report.text or "handshakes before login" in report.text
         case "HYT00":  # Also given for a statement, which may have run.
             return "Login timeout" in report.text
         case None:

@@ -10,7 +10,7 @@ from onceward.retrying.detector import causes
 from onceward.stores.base import Store
 from onceward.stores.dialect import load_dialect
 from onceward.stores.mssql.connection import MssqlConnection
-from onceward.stores.mssql.session import Abandoned, number_of
+from onceward.stores.mssql.session import Abandoned, Session, number_of
 from onceward.stores.mssql.url import connection_string
 from onceward.stores.threaded import ThreadedConnection
 
@@ -24,9 +24,14 @@ class MssqlStore(Store):
 
     def __init__(self, target: str) -> None:
         self._target = target
+        self._checked = False
 
     def connect(self) -> MssqlConnection:
-        return MssqlConnection.open(self._target)
+        connection = MssqlConnection(Session(self._target))
+        if not self._checked:
+            connection.check_snapshot_reads()
+            self._checked = True
+        return connection
 
     async def async_connect(self) -> ThreadedConnection:
         return await ThreadedConnection.open(self.connect)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any, Self
+from typing import Any
 
 import mssql_python
 
@@ -58,9 +58,8 @@ class MssqlConnection(Connection):
         self._failed = False
         self._depth = 0
 
-    @classmethod
-    def open(cls, target: str) -> Self:
-        self = cls(Session(target))
+    def check_snapshot_reads(self) -> None:
+        """Closes the connection if it fails."""
         try:
             watch(self, REPLY_TIMEOUT)
             self._session.send(*invocation(("check_snapshot_reads",)))
@@ -75,7 +74,6 @@ class MssqlConnection(Connection):
             raise
         finally:
             watch(self, None)
-        return self
 
     def run(self, *calls: Call) -> list[Rows]:
         if self._token:

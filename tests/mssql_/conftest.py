@@ -1,0 +1,13 @@
+import pytest
+
+from tests.backends import STORES
+
+collect_ignore = [] if "mssql" in STORES else ["test_server.py"]
+
+
+@pytest.fixture
+def url(server_of):
+    server = server_of("mssql")
+    url = server.create_database()
+    yield url
+    server.drop_database(url)

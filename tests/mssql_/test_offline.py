@@ -1,0 +1,142 @@
+"""What can be shown with no server: the SQL parses, and URLs become connection strings."""
+
+import os
+import re
+import socket
+import threading
+
+import pytest
+from mssql_python.connection_string_parser import _ConnectionStringParser
+from sqlfluff.core import Linter
+
+import onceward
+from onceward.detect.databases import Fault
+from onceward.stores import open_store
+from onceward.stores.dialect import load_dialect
+from onceward.stores.mssql import connection
+from onceward.stores.mssql.url import connection_string
+from onceward.stores.tsql import invocation, statement
+from tests.detect.drivers import error_of
+from tests.detect.test_databases_mssql import from_mssql_python
+from tests.servers import free_port
+
+STATEMENTS = load_dialect("mssql").statements
+PARSER = Linter(dialect="tsql")
+
+
+def syntax_errors(sql):
+    # SQLFluff lacks this one option of ALTER TABLE.
+    sql = sql.replace("lock_escalation = disable", "system_versioning = off")
+    return [error.desc() for error in PARSER.parse_string(sql).violations]
+
+
+def test_a_server_is_named():
+    url = os.environ.get("ONCEWARD_TEST_MSSQL")
+    if not url:
+        pytest.skip(
+            "SQL Server is left out of the suite: set ONCEWARD_TEST_MSSQL to a server's URL"
+        )
+    assert url.startswith("mssql://")
+
+
+def test_the_parser_refuses_other_dialects():
+    assert syntax_errors("insert into orders values (1) on conflict do nothing;")
+
+
+@pytest.mark.parametrize("name", STATEMENTS)
+def test_each_statement_parses_and_declares_its_variables(name):
+    body, declarations = statement(name)
+    sql = f"declare {declarations};\n{body}" if declarations else body
+    assert syntax_errors(sql) == []
+    declared = " ".join(re.findall(r"declare [^;]*", sql))
+    assert set(re.findall(r"(?<!@)@\w+", sql)) <= set(re.findall(r"(@\w+) [a-z]", declared))
+    assert not re.search("(?i)readpast|nolock", sql)
+    assert "%" not in sql  # pymssql would take it for a placeholder.
+
+
+@pytest.mark.parametrize("name", ["BEGIN", "COMMIT", "ROLLBACK", "ATOMIC", "GUARDED"])
+def test_each_batch_around_the_statements_parses(name):
+    call, _ = invocation(("write_receipt", "0"), marker="'0'")
+    sql = getattr(connection, name).format(level="snapshot", tag=call, calls=call)
+    assert syntax_errors(sql) == []
+
+
+def test_every_statement_of_postgresql_has_its_twin():
+    postgresql = load_dialect("postgresql")
+    missing = postgresql.statements.keys() - postgresql.schema - STATEMENTS.keys()
+    assert missing == {"backend_pid", "delete_at_addresses"}
+
+
+def test_a_large_batch_has_three_parameters():
+    columns = [[value] * 10_000 for value in (1, "id", "key", b"payload")]
+    sql, params = invocation(("enqueue", "events", None, *columns))
+    assert sql.count("?") == len(params) == 3
+
+
+def settings(location):
+    return _ConnectionStringParser()._parse(connection_string(location))
+
+
+def test_a_url_encrypts_by_default_and_its_password_stays_text():
+    assert settings("app:a%7D%3BEncrypt%3Dno@127.0.0.1:1444/shop") == {
+        "server": "127.0.0.1,1444",
+        "database": "shop",
+        "uid": "app",
+        "pwd": "a};Encrypt=no",
+        "encrypt": "yes",
+        "connectretrycount": "0",
+    }
+
+
+def test_idle_reconnection_passes_through():
+    found = settings("127.0.0.1/shop?connectretrycount=3&ConnectRetryInterval=5")
+    assert (found["connectretrycount"], found["connectretryinterval"]) == ("3", "5")
+
+
+@pytest.mark.parametrize(
+    "location",
+    [
+        "app:secret@127.0.0.1",
+        "app:secret@/shop",
+        "app:12/secret@127.0.0.1/shop",
+        "app:a?secret@127.0.0.1/shop",
+        "app:secret@127.0.0.1:99999/shop",
+        "app@127.0.0.1/shop?secret=1",
+        "app:secret@127.0.0.1/shop?Encrypt=",
+    ],
+)
+def test_a_bad_url_is_refused_without_its_password(location):
+    with pytest.raises(onceward.ConfigurationError, match="SQL Server URL") as caught:
+        onceward.Database(f"mssql://{location}")
+    assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("number", "sqlstate", "fault", "replay"),
+    [
+        (1205, "40001", Fault.CONFLICT, True),
+        (3960, "42000", Fault.CONFLICT, True),
+        (1222, "42000", Fault.CONFLICT, False),
+        (50704, "42000", Fault.CONFLICT, True),
+        (40613, "42000", Fault.UNAVAILABLE, True),
+        (596, "HY000", Fault.UNAVAILABLE, True),
+        (0, "IMC06", Fault.UNAVAILABLE, True),
+        (2627, "23000", None, False),
+    ],
+)
+def test_only_a_lock_time_out_is_mended_by_a_savepoint(number, sqlstate, fault, replay):
+    store = open_store(f"mssql://127.0.0.1:{free_port()}/shop")
+    error = from_mssql_python(number, "text", sqlstate)
+    assert (store.fault(error), store.needs_replay(error)) == (fault, replay)
+
+
+def test_a_server_that_hangs_up_before_login_is_unavailable():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+
+        def hang_up():
+            with server.accept()[0] as client:
+                client.recv(1000)
+
+        threading.Thread(target=hang_up, daemon=True).start()
+        store = open_store(f"mssql://app:secret@127.0.0.1:{server.getsockname()[1]}/shop")
+        assert store.fault(error_of(store.connect)) is Fault.UNAVAILABLE

@@ -1,0 +1,139 @@
+"""What is particular to SQL Server, on the server in ONCEWARD_TEST_MSSQL."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from urllib.parse import unquote, urlsplit
+
+import mssql_python
+import pytest
+
+import onceward
+from tests.detect.drivers import driver
+from tests.support import deliver
+
+PAYLOADS = [{"text": "100% 'quoted' ? %s 日本"}, b"\0bytes", None, "x" * 20_000]
+
+
+def connect(backend, name, autocommit):
+    if name == "mssql_python":
+        return backend.connect(autocommit)
+    url = urlsplit(backend.url)
+    host, port, database = url.hostname, url.port or 1433, url.path[1:]
+    login = {"user": unquote(url.username), "password": unquote(url.password)}
+    options = {"server": host, "port": port, "database": database, "autocommit": autocommit}
+    if name == "pyodbc":
+        options |= {"driver": "FreeTDS", "tds_version": "7.4"}
+    return driver(name).connect(**login, **options)
+
+
+@pytest.mark.parametrize("name", ["mssql_python", "pyodbc", "pymssql"])
+def test_joined_messages_share_the_fate_of_the_transaction(db, backend, url, name):
+    with closing(connect(backend, name, autocommit=False)) as connection:
+        onceward.join(connection).enqueue("events", "undone")
+        connection.rollback()
+        joined = onceward.join(connection)
+        joined.enqueue_many("events", PAYLOADS, key="😀 ")
+        joined.enqueue("events", "last", key="😀 ")
+        assert backend.count("onceward_messages") == 0
+        connection.commit()
+    with (
+        closing(connect(backend, name, autocommit=True)) as connection,
+        pytest.raises(onceward.TransactionError, match="autocommit"),
+    ):
+        onceward.join(connection)
+    assert [(m.key, m.payload) for m in deliver(url)] == [("😀 ", p) for p in [*PAYLOADS, "last"]]
+
+
+def test_a_sqlalchemy_connection_joins(db, backend, url):
+    engine = driver("sqlalchemy").create_engine(
+        "mssql+pymssql://", creator=lambda: connect(backend, "pymssql", autocommit=False)
+    )
+    with engine.connect() as connection:
+        onceward.join(connection).enqueue("events", "undone")
+        connection.rollback()
+        onceward.join(connection).enqueue("events", "kept")
+        connection.commit()
+    engine.dispose()
+    assert [message.payload for message in deliver(url)] == ["kept"]
+
+
+def test_sql_that_ends_the_transaction_commits_nothing(db, backend):
+    backend.create("orders")
+
+    def work(tx, sql):
+        backend.insert(tx, "orders", 1)
+        tx.execute(f"select 1; {sql}; insert into orders (n) values (2)")
+
+    for sql in ("commit", "rollback", "rollback; begin transaction; begin transaction"):
+        with pytest.raises(onceward.TransactionEnded):
+            db.run(work, sql)
+        assert backend.count("orders") == 0
+
+
+def test_an_error_swallowed_on_the_drivers_cursor_is_not_a_success(db, backend):
+    backend.create("orders", 1, unique=True)
+
+    def work(tx):
+        backend.insert(tx, "orders", 2)
+        with suppress(mssql_python.IntegrityError):
+            tx.connection.execute("insert into orders (n) values (1)")
+        backend.insert(tx, "orders", 3)
+
+    with pytest.raises(onceward.TransactionEnded):
+        db.run(work)
+    assert backend.values("orders") == [1]
+
+
+def test_an_error_late_in_a_batch_is_raised(db, backend):
+    backend.create("orders", 1, unique=True)
+    with pytest.raises(mssql_python.IntegrityError):
+        db.run(lambda tx: tx.execute("select 1; insert into orders (n) values (?)", [1]))
+
+
+def test_results_outlive_the_next_statement(db):
+    def work(tx):
+        first = tx.execute("select ? as n; select 2", [1])
+        tx.execute("select 3")
+        return first.fetchone().n, first.nextset(), first.fetchval(), first.nextset()
+
+    assert db.run(work) == (1, True, 2, False)
+
+
+def test_a_savepoint_in_sql_is_refused(db):
+    with pytest.raises(onceward.TransactionError, match=r"tx\.savepoint"):
+        db.run(lambda tx: tx.execute("save tran a"))
+
+
+def test_a_deadlock_replays(db, backend):
+    for table in "ab":
+        backend.create(table, 0)
+    both, attempts = threading.Barrier(2, timeout=30), []
+
+    def work(tx, first, second):
+        attempts.append(first)
+        backend.add(tx, first, 1)
+        if attempts.count(first) == 1:
+            both.wait()
+        backend.add(tx, second, 1)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda tables: db.run(work, *tables), ["ab", "ba"]))
+    assert len(attempts) > 2
+    assert backend.values("a") == backend.values("b") == [2]
+
+
+def test_idle_reconnection_cannot_carry_on_a_transaction(db, backend, url):
+    backend.create("orders")
+    attempts = []
+
+    def work(tx):
+        attempts.append(1)
+        backend.insert(tx, "orders", 1)
+        if len(attempts) == 1:
+            backend.query(f"kill {tx.execute('select @@spid').fetchval()}")
+        backend.insert(tx, "orders", 2)
+
+    with onceward.Database(f"{url}{'&' if '?' in url else '?'}ConnectRetryCount=3") as other:
+        other.run(work)
+    assert (len(attempts), backend.values("orders")) == (2, [1, 2])
