@@ -21,9 +21,7 @@ from onceward.stores.watchdog import watch
 LOCK_NOT_GRANTED = (1205, 3572)
 # The server undid everything: a snapshot conflict, a full lock table, a deadlock, a lost vote.
 ROLLED_BACK = (1020, 1206, 1213, 3101)
-_SET_UP = (
-    "set completion_type = 0, group_concat_max_len = greatest(@@group_concat_max_len, 16777216)"
-)
+_SET_UP = "set completion_type = 0, group_concat_max_len = 1073741824"
 
 
 def number_of(error: BaseException) -> object:

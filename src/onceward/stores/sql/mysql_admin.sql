@@ -48,7 +48,7 @@ select payload, headers from onceward_parked where queue = $1 and dead = true an
 select message.attempts from json_table($json(2), '$[*]' columns (id char(36) character set ascii path '$[0]')) as named
 straight_join onceward_parked as message force index (dead)
     on message.queue = $1 and message.dead = true and message.id = named.id
-for update;
+for update /*!80001 of message */;
 
 -- name: wake_dead_holds
 -- Only the lane's worker deletes a hold, since it may be parking more behind it.

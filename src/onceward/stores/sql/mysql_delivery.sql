@@ -3,6 +3,7 @@
 -- A write locks, and waits for, every row that it looks at, and for IN (...) the planner may
 -- prefer a scan that meets an open producer's rows. So writes join a list to the primary key, in
 -- a forced order. There is no RETURNING: rows are chosen into a variable first.
+-- MySQL needs OF to lock rows in such a join, and MariaDB does not know it.
 -- A require_ statement stops its script, COMMIT included, with a subquery that has two rows.
 
 -- name: use_indexes
@@ -35,7 +36,7 @@ where queue = $1 and id <> $2 and expires_at < utc_timestamp(6);
 select concat('[', group_concat(json_quote(worker.id)), ']') into @onceward_rows
 from json_table(@onceward_expired, '$[*]' columns (id char(36) character set ascii path '$')) as expired
 straight_join onceward_workers as worker force index (fence) on worker.id = expired.id
-where worker.expires_at < utc_timestamp(6) for update skip locked;
+where worker.expires_at < utc_timestamp(6) for update /*!80001 of worker */ skip locked;
 delete worker from json_table(@onceward_rows, '$[*]' columns (id char(36) character set ascii path '$')) as expired
 straight_join onceward_workers as worker force index (primary) on worker.id = expired.id;
 
@@ -69,18 +70,19 @@ do 0;
 
 -- name: find_lanes
 -- Sorts positions by lane, for read_lanes.
-select lane, concat('[', group_concat(position), ']') from onceward_messages where position in ($1) group by lane;
+select lane, concat('[', group_concat(message.position), ']')
+from json_table($json(1), '$[*]' columns (position bigint path '$[0]')) as wanted
+straight_join onceward_messages as message force index (drawn) on message.position = wanted.position
+group by lane;
 
 -- name: read_lanes
 -- Each lane in order, without locks. $4 is a list for each lane. The connection unpacks the rows.
-select json_array(next.turn, lane, message.position, id, `key`, null, headers, length(payload), crashes, null),
+-- The + 0 keeps the planner from costing a range between each two skipped positions.
+{(select json_array($0, lane, position, id, `key`, null, headers, length(payload), crashes, null),
     if(length(payload) <= $7, payload, null)
-from (
-    {(select $0 as turn, position from onceward_messages force index (lane)
-    where lane = $2 and queue = $1 and position > $3 and position not in ($4) order by position limit $5)}
-    order by turn, position limit $6
-) as next
-straight_join onceward_messages as message force index (primary) on message.position = next.position;
+from onceward_messages force index (primary)
+where lane = $2 and queue = $1 and position > $3 and position + 0 not in ($4) order by position limit $5)}
+limit $6;
 
 -- name: read_payloads
 select position, payload from onceward_messages where position in ($3);
@@ -90,10 +92,11 @@ select position, payload from onceward_parked where position in ($3);
 
 -- name: delete_messages
 -- The id too, because a restored or promoted server hands out positions again.
-delete message from json_table($json(3, 4), '$[*]' columns (
-    position bigint path '$[0]', id char(36) character set ascii path '$[1]'
+delete message from json_table($json(2, 3, 4), '$[*]' columns (
+    lane smallint path '$[0]', position bigint path '$[1]', id char(36) character set ascii path '$[2]'
 )) as done
-straight_join onceward_messages as message force index (primary) on message.position = done.position
+straight_join onceward_messages as message force index (primary)
+    on message.lane = done.lane and message.queue = $1 and message.position = done.position
 where message.id = done.id;
 
 -- name: delete_messages_parked
@@ -104,10 +107,11 @@ straight_join onceward_parked as message force index (primary) on message.positi
 where message.id = done.id;
 
 -- name: require_consumed
-delete message from json_table($json(3, 4), '$[*]' columns (
-    position bigint path '$[0]', id char(36) character set ascii path '$[1]'
+delete message from json_table($json(2, 3, 4), '$[*]' columns (
+    lane smallint path '$[0]', position bigint path '$[1]', id char(36) character set ascii path '$[2]'
 )) as done
-straight_join onceward_messages as message force index (primary) on message.position = done.position
+straight_join onceward_messages as message force index (primary)
+    on message.lane = done.lane and message.queue = $1 and message.position = done.position
 where message.id = done.id;
 set @onceward_all = row_count() = json_length($json(3));
 select count(*) into @onceward_found from onceward_workers force index (fence) where id = $5 lock in share mode;
@@ -124,8 +128,9 @@ select count(*) into @onceward_found from onceward_workers force index (fence) w
 select (select 1 union all select 1 from dual where not (@onceward_all and @onceward_found));
 
 -- name: count_crash
-update json_table($json(3), '$[*]' columns (position bigint path '$[0]')) as wanted
-straight_join onceward_messages as message force index (primary) on message.position = wanted.position
+update json_table($json(2, 3), '$[*]' columns (lane smallint path '$[0]', position bigint path '$[1]')) as wanted
+straight_join onceward_messages as message force index (primary)
+    on message.lane = wanted.lane and message.queue = $1 and message.position = wanted.position
 set message.crashes = $4;
 
 -- name: count_crash_parked
@@ -135,8 +140,11 @@ set message.crashes = $4;
 
 -- name: park
 -- A message with no key is held on its own, under a name that no key can have.
-select count(*) into @onceward_found from json_table($json(3), '$[*]' columns (position bigint path '$[0]')) as wanted
-straight_join onceward_messages as message force index (primary) on message.position = wanted.position for update;
+select count(*) into @onceward_found
+from json_table($json(2, 3), '$[*]' columns (lane smallint path '$[0]', position bigint path '$[1]')) as wanted
+straight_join onceward_messages as message force index (primary)
+    on message.lane = wanted.lane and message.queue = $1 and message.position = wanted.position
+for update /*!80001 of message */;
 insert into onceward_parked (position, enqueued_at, id, lane, crashes, queue, hold, `key`, headers, payload)
 select position, enqueued_at, id, lane, crashes, queue, coalesce(`key`, concat(_utf8mb4 X'7f', position)),
     `key`, headers, payload
@@ -144,18 +152,19 @@ from onceward_messages where position in ($3);
 insert ignore into onceward_holds (queue, hold, lane, due_at)
 select queue, coalesce(`key`, concat(_utf8mb4 X'7f', position)), lane, utc_timestamp(6)
 from onceward_messages where position in ($3);
-delete message from json_table($json(3), '$[*]' columns (position bigint path '$[0]')) as wanted
-straight_join onceward_messages as message force index (primary) on message.position = wanted.position;
+delete message from json_table($json(2, 3), '$[*]' columns (lane smallint path '$[0]', position bigint path '$[1]')) as wanted
+straight_join onceward_messages as message force index (primary)
+    on message.lane = wanted.lane and message.queue = $1 and message.position = wanted.position;
 
 -- name: find_strays
 -- Among the first $3 messages of a lane, those that belong ahead of a parked one of their key.
 select position from (
-    select position, `key` from onceward_messages force index (lane)
+    select position, `key` from onceward_messages force index (primary)
     where lane = $2 and queue = $1 order by position limit $3
 ) as message
-where exists(
-    select 1 from onceward_parked as parked force index (hold)
-    where parked.queue = $1 and parked.hold = message.`key` and parked.position > message.position
+where position < (
+    select position from onceward_parked force index (hold)
+    where queue = $1 and hold = message.`key` order by position desc limit 1
 );
 
 -- name: record_failure
@@ -199,7 +208,8 @@ select concat('[', group_concat(json_quote(id)), ']') into @onceward_due from (
 ) as due;
 select concat('[', group_concat(json_quote(message.id)), ']') into @onceward_rows
 from json_table(@onceward_due, '$[*]' columns (id char(36) character set ascii path '$')) as due
-straight_join onceward_delayed as message force index (primary) on message.id = due.id for update skip locked;
+straight_join onceward_delayed as message force index (primary) on message.id = due.id
+for update /*!80001 of message */ skip locked;
 insert into onceward_messages (enqueued_at, queue, headers, lane, id, `key`, payload)
 select due_at, queue, headers, lane, message.id, `key`, payload
 from json_table(@onceward_rows, '$[*]' columns (id char(36) character set ascii path '$')) as due
@@ -239,7 +249,7 @@ straight_join onceward_holds as held force index (primary) on held.queue = $1 an
 -- name: find_work
 -- Whether any worker has something due or running on these queues.
 select 1 from dual
-where exists(select 1 from onceward_messages force index (lane) where lane in ($3) and queue in ($1))
+where exists(select 1 from onceward_messages force index (primary) where lane in ($3) and queue in ($1))
     or exists(select 1 from onceward_holds where queue in ($1) and due_at <= utc_timestamp(6))
     or exists(select 1 from onceward_delayed where queue in ($1) and due_at <= utc_timestamp(6));
 

@@ -33,7 +33,7 @@ create table if not exists onceward_batches (
 
 -- name: create_messages
 create table if not exists onceward_messages (
-    position bigint auto_increment primary key,
+    position bigint auto_increment,
     enqueued_at datetime(6) not null default (utc_timestamp(6)),
     id char(36) character set ascii collate ascii_bin not null,
     lane smallint not null,
@@ -42,7 +42,8 @@ create table if not exists onceward_messages (
     `key` varchar(255),
     headers mediumtext,
     payload longblob not null,
-    index lane (lane, queue, position)
+    primary key (lane, queue, position),
+    index drawn (position)
 ) engine = InnoDB row_format = dynamic
 /*M! collate utf8mb4_nopad_bin */ /*!80017 collate utf8mb4_0900_bin */;
 
