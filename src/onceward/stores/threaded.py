@@ -41,6 +41,12 @@ class ThreadedConnection(AsyncConnection):
     async def executemany(self, sql: Any, rows: Iterable[Any]) -> "ThreadedCursor":
         return ThreadedCursor(self, await self.call(self._inner.executemany, sql, rows))
 
+    async def savepoint(self, name: str) -> None:
+        await self.call(self._inner.savepoint, name)
+
+    async def leave_savepoint(self, name: str, roll_back: bool) -> None:
+        await self.call(self._inner.leave_savepoint, name, roll_back)
+
     def state(self) -> State:
         return self._inner.state()
 

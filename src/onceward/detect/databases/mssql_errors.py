@@ -38,7 +38,7 @@ def mssql_fault(error: BaseException) -> Fault | None:
         return Fault.UNAVAILABLE if closed or socket_failed_in(error, "pytds") else None
     if report.sqlstate in ("08007", "40003"):  # The outcome is unknown.
         return None
-    if report.number in _CONFLICTS:
+    if report.number in _CONFLICTS or _is_babelfish_conflict(report):
         return Fault.CONFLICT
     if report.number in _UNAVAILABLE or _link_failed(report):
         return None if re.search(_REFUSED_FOR_GOOD, report.text) else Fault.UNAVAILABLE
@@ -49,6 +49,11 @@ def mssql_wait(error: BaseException) -> float | None:
     """The seconds that Azure SQL asks a throttled client to wait."""
     report = _read(error)
     return _SERVICE_BUSY_WAIT if report and report.number == _SERVICE_BUSY else None
+
+
+def _is_babelfish_conflict(report: _Report) -> bool:
+    # It has one number for every PostgreSQL error that it does not translate.
+    return report.number == 33557097 and "]could not serialize access " in report.text
 
 
 def _link_failed(report: _Report) -> bool:
