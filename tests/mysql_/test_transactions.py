@@ -7,6 +7,7 @@ import pymysql
 import pytest
 
 import onceward
+from onceward.stores.base import Mode
 from onceward.transactions.context import new_token
 from tests.servers import MissingServer
 from tests.servers.mariadb import MariaDB
@@ -165,6 +166,16 @@ def test_the_next_begin_does_not_commit_half_of_a_failed_script(db, backend):
             connection.run(("write_receipt", token), ("write_receipt", token))
         connection.run(("clock",))
     assert backend.count("onceward_receipts") == 0
+
+
+def test_resolving_ends_a_half_open_attempt_and_frees_its_locks(db, backend):
+    token = new_token()
+    with closing(db._store.connect()) as orphan:
+        orphan.begin(Mode(), token)
+        orphan.execute("insert into orders (n) values (1)", None)
+        assert db.resolve(token) is False
+        db.run(backend.insert, "orders", 1, timeout=5, retry=ONE_ATTEMPT)
+    assert backend.values("orders") == [1]
 
 
 def test_a_transactions_limits_end_with_it(db):

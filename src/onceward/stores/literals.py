@@ -24,7 +24,7 @@ from onceward.stores.base import Call
 from onceward.stores.dialect import load_dialect
 
 # Only a single large value makes a longer statement.
-STATEMENT_BYTES = 512 * 1024
+_STATEMENT_BYTES = 512 * 1024
 # A server plans each branch of a union apart, and slows down over thousands.
 _MAX_BRANCHES = 128
 _MARKER = re.compile(r"\$(\d+)|\$json\(([\d, ]+)\)")
@@ -45,7 +45,7 @@ def largest_payload(max_allowed_packet: int) -> int:
 def literal(value: Any) -> str:
     if isinstance(value, str):
         if _PLAIN.fullmatch(value):
-            return f"_utf8mb4'{value!s}'"
+            return "_utf8mb4'" + value + "'"  # An f-string would write a str enum's name.
         return f"_utf8mb4 X'{value.encode().hex()}'"
     if isinstance(value, bytes):
         return f"_binary X'{value.hex()}'"
@@ -78,7 +78,7 @@ def _parts(template: Sequence[str], call: Call) -> Iterator[str]:
         for index, piece in enumerate(pieces)
     ]
     rows = map("".join, zip(*columns, strict=False))
-    for part in _groups(rows, _MAX_BRANCHES if union else STATEMENT_BYTES):
+    for part in _groups(rows, _MAX_BRANCHES if union else _STATEMENT_BYTES):
         middle = (" union all " if union else ",").join(part)
         yield _fill(before, call) + middle + _fill(after, call)
 
@@ -94,7 +94,7 @@ def _groups(rows: Iterator[str], most: int) -> Iterator[list[str]]:
     group: list[str] = []
     size = 0
     for row in rows:
-        if group and (size + len(row) > STATEMENT_BYTES or len(group) == most):
+        if group and (size + len(row) > _STATEMENT_BYTES or len(group) == most):
             yield group
             group, size = [], 0
         group.append(row)

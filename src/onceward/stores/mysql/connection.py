@@ -14,7 +14,7 @@ from pymysql.constants import ER
 from onceward.errors import TransactionEnded, TransactionError
 from onceward.stores._sync.connection import Connection
 from onceward.stores.base import REPLY_TIMEOUT, Call, Mode, Refused, Rows, State
-from onceward.stores.literals import STATEMENT_BYTES, literal, render
+from onceward.stores.literals import literal, render
 from onceward.stores.mysql.link import ROLLED_BACK, Link, number_of
 
 # What is known to commit implicitly. The link notices anything else, but only afterwards.
@@ -140,7 +140,7 @@ class MysqlConnection(Connection):
         elif call[0] == "read_lanes":
             # Each lane has a subquery of its own, and gets only its own positions to skip.
             name, queue, lanes, floors, skip, *rest = call
-            skips = dict(self.run(("find_lanes", skip))[0]) if skip else {}
+            skips: dict[int, str] = dict(self.run(("find_lanes", skip))[0]) if skip else {}
             lists = [msgspec.json.decode(skips.get(lane, "[0]")) for lane in lanes]
             return (name, queue, lanes, floors, lists, *rest)
         return call
@@ -167,7 +167,7 @@ class _Script:
         self.left = len(steps)
         cursor = self._raw.cursor(pymysql.cursors.Cursor)
         try:
-            for packet in _packets(sql for sql, _, _ in steps):
+            for packet in _packets([sql for sql, _, _ in steps], self._raw.packet_limit):
                 cursor.execute(packet)
                 while True:
                     steps[self.answered][2].extend(cursor.fetchall())
@@ -186,15 +186,16 @@ class _Script:
         ]
 
 
-def _packets(statements: Iterable[str]) -> Iterator[str]:
+def _packets(statements: list[str], limit: int) -> Iterator[str]:
+    """As few as fit: between two, a frozen worker would hold its locks."""
     packet: list[str] = []
     size = 0
     for sql in statements:
-        if packet and size + len(sql) > STATEMENT_BYTES:
+        if packet and size + len(sql) + 1 >= limit:
             yield ";".join(packet)
             packet, size = [], 0
         packet.append(sql)
-        size += len(sql)
+        size += len(sql) + 1
     yield ";".join(packet)
 
 

@@ -28,7 +28,7 @@ def number_of(error: BaseException) -> object:
     return error.args[0] if isinstance(error, pymysql.Error) and error.args else None
 
 
-class Link(pymysql.connections.Connection):  # type: ignore[type-arg]
+class Link(pymysql.connections.Connection):
     expired = False
     packet_limit = 1 << 20
     # None between transactions.
