@@ -47,7 +47,7 @@ def test_joined_messages_share_the_fate_of_the_transaction(db, backend, url, nam
 
 def test_a_sqlalchemy_connection_joins(db, backend, url):
     engine = driver("sqlalchemy").create_engine(
-        "mssql+pymssql://", creator=lambda: connect(backend, "pymssql", autocommit=False)
+        "mssql+pyodbc://", creator=lambda: connect(backend, "pyodbc", autocommit=False)
     )
     with engine.connect() as connection:
         onceward.join(connection).enqueue("events", "undone")

@@ -10,7 +10,8 @@ from onceward.retrying.detector import causes
 from onceward.stores.base import Store
 from onceward.stores.dialect import load_dialect
 from onceward.stores.mssql.connection import MssqlConnection
-from onceward.stores.mssql.session import Abandoned, Session, number_of
+from onceward.stores.mssql.exiting import Abandoned
+from onceward.stores.mssql.session import Session, number_of
 from onceward.stores.mssql.url import connection_string
 from onceward.stores.threaded import ThreadedConnection
 

@@ -15,12 +15,8 @@ import mssql_python
 
 from onceward.detect.databases import Fault, mssql_fault
 from onceward.stores.base import REPLY_TIMEOUT
+from onceward.stores.mssql.exiting import Abandoned, in_driver
 from onceward.stores.mssql.results import ResultSet, drain
-
-
-class Abandoned(ConnectionError):
-    def __init__(self) -> None:
-        super().__init__("The connection to SQL Server was lost or given up.")
 
 
 class Raw(mssql_python.Connection):
@@ -41,7 +37,8 @@ class Session:
     def __init__(self, target: str) -> None:
         # The driver's pool would keep a closed connection alive, with its transaction and locks.
         mssql_python.pooling(enabled=False)
-        self.raw = Raw(target, autocommit=True, timeout=int(REPLY_TIMEOUT))
+        with in_driver(threading.current_thread()):
+            self.raw = Raw(target, autocommit=True, timeout=int(REPLY_TIMEOUT))
         # Once set, nothing more is sent: the driver might reconnect, and answer for a new session.
         self.lost = False
         self._cursor: Any = None
@@ -62,10 +59,12 @@ class Session:
         timeout: float | None = None,
         cancellable: bool = True,
     ) -> list[ResultSet]:
+        caller = threading.current_thread()
+
         def request() -> None:
             try:
                 self.raw.timeout = math.ceil(timeout or 0)
-                with closing(self.raw.cursor()) as cursor:
+                with in_driver(caller), closing(self.raw.cursor()) as cursor:
                     self._cursor = cursor if cancellable else None
                     if many:
                         cursor.executemany(sql, params)
@@ -118,10 +117,11 @@ def _serve(requests: SimpleQueue[Callable[[], None] | None], raw: Raw) -> None:
     while request := requests.get():
         request()
         del request  # It refers to the session, which could then never be collected.
-    with suppress(mssql_python.Error):
+    with suppress(mssql_python.Error, Abandoned), in_driver(threading.current_thread()):
         raw.close()
 
 
 def _cancel(cursor: Any) -> None:
-    with suppress(mssql_python.Error, RuntimeError):  # It finished meanwhile, or the link is down.
+    # It may have finished meanwhile, or the link may be down.
+    with suppress(Exception), in_driver(threading.current_thread()):
         cursor.cancel()
