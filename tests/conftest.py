@@ -1,3 +1,5 @@
+import os
+import re
 from contextlib import ExitStack
 from functools import cache
 
@@ -63,6 +65,9 @@ def server_of(request):
 @pytest.fixture(params=STORES)
 def any_url(request, server_of):
     """A new database of every store, not migrated. The conformance suite's `url`."""
+    slow = backend_class(request.param).slow_tests
+    if slow and re.search(slow, request.node.nodeid) and not os.environ.get("ONCEWARD_TEST_STORES"):
+        pytest.skip(f"slow on this server: runs with ONCEWARD_TEST_STORES={request.param}")
     server = server_of(request.param)
     url = server.create_database()
     yield url

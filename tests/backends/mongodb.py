@@ -12,6 +12,16 @@ class Backend(SqlBackend):
     capabilities = frozenset({"network", "join"})
     strictest_isolation = "repeatable read"
     scale = 0.02
+    # Under emulation, the whole suite takes far longer than the other stores' together.
+    slow_tests = "|".join(
+        [
+            r"_async/test_(cuts|once|batches)",
+            r"of_the_resolver|Cut\.(STALL|HALF_OPEN_AFTER)",
+            r"test_(worker_faults|kills|processes|handlers)\.py",
+            r"backlog|no_key_hold_up|failing_branch",
+            r"test_relay\.py",
+        ]
+    )
     timed_out = "statement_timeout"
 
     def connect(self):

@@ -13,6 +13,8 @@ class SqlBackend:
     capabilities = frozenset({"sql", "savepoints", "savepoint statements", "network", "join"})
     # The share of a large test's messages that this server gets.
     scale = 1
+    # A pattern for the tests that run only when ONCEWARD_TEST_STORES names this store.
+    slow_tests = None
     strictest_isolation = "serializable"
     # What its errors say.
     timed_out = "interrupted|statement timeout"

@@ -1,4 +1,5 @@
 from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
 
 import pymongo
 
@@ -8,7 +9,7 @@ from tests.servers.process import listening
 from tests.support import wait_until
 
 # A killed producer's locks last this long.
-_SHORT_LIFETIME = ("--setParameter", "transactionLifetimeLimitSeconds=5")
+_SHORT_LIFETIME = ("--setParameter", "transactionLifetimeLimitSeconds=12")
 
 
 @contextmanager
@@ -32,6 +33,8 @@ class MongoDB:
 
     def __enter__(self):
         with ExitStack() as stack:
+            # After each cut, the driver would wait half a second before it looks for the server.
+            stack.enter_context(patch("pymongo.common.MIN_HEARTBEAT_INTERVAL", 0.01))
             self.port = stack.enter_context(mongod("--replSet", "rs0", *_SHORT_LIFETIME))
             self.client = stack.enter_context(pymongo.MongoClient(self.url("shared")))
             member = {"_id": 0, "host": f"127.0.0.1:{self.port}"}

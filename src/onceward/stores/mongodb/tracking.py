@@ -11,7 +11,9 @@ from weakref import WeakValueDictionary
 from pymongo import monitoring
 
 NO_SUCH_TRANSACTION = 251
+_SHED = {"SystemOverloadedError", "RetryableError"}
 _ENDINGS = ("commitTransaction", "abortTransaction")
+_TIDYING = (*_ENDINGS, "killCursors")
 _WRITES = ("insert", "update", "delete", "findAndModify", "bulkWrite", "create", "createIndexes")
 
 
@@ -26,6 +28,8 @@ class Trace:
         self.aborted = False
         # The code of the first error; 0 if it had none.
         self.failure: int | None = None
+        # Whether more work was sent after that error.
+        self.carried_on = False
 
 
 class _Tracker(monitoring.CommandListener):
@@ -44,6 +48,7 @@ class _Tracker(monitoring.CommandListener):
             trace.started = True
             trace.wrote |= event.command_name in _WRITES
             trace.ended |= event.command_name in _ENDINGS
+            trace.carried_on |= trace.failure is not None and event.command_name not in _TIDYING
             self._awaited[event.connection_id, event.request_id] = trace
 
     def succeeded(self, event: monitoring.CommandSucceededEvent) -> None:
@@ -59,7 +64,8 @@ class _Tracker(monitoring.CommandListener):
             code = event.failure.get("code", 0)
             if event.command_name == "abortTransaction":
                 trace.aborted |= code == NO_SUCH_TRANSACTION
-            elif trace.failure is None:
+            # A command that an overloaded server turned away never ran, and the driver repeats it.
+            elif trace.failure is None and not _SHED.issubset(event.failure.get("errorLabels", ())):
                 trace.failure = code
 
 

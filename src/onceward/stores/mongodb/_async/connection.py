@@ -21,7 +21,7 @@ from onceward.stores.mongodb._async.bound import AsyncBoundCollection
 from onceward.stores.mongodb._async.context import READS
 from onceward.stores.mongodb._async.statements import run_calls
 from onceward.stores.mongodb.clients import async_here
-from onceward.stores.mongodb.tracking import NO_SUCH_TRANSACTION, Trace, tracker
+from onceward.stores.mongodb.tracking import Trace, tracker
 from onceward.stores.watchdog import time_left
 
 if TYPE_CHECKING:
@@ -120,15 +120,17 @@ class AsyncMongoConnection(AsyncConnection):
         return State.OPEN if self._trace.failure is None else State.FAILED
 
     def explain(self, error: Exception) -> Exception:
-        first = self._trace.failure
-        follows = getattr(error, "code", None) == NO_SUCH_TRANSACTION != first
-        if first is None or not follows or self._commit_sent:
-            return error
-        return TransactionError(_SWALLOWED.format(first))
+        if self._trace.carried_on and isinstance(error, errors.PyMongoError):
+            return TransactionError(_SWALLOWED.format(self._trace.failure))
+        return error
 
     async def commit(self, calls: Sequence[Call], wake: Collection[str] = ()) -> None:
         self._check_read_only()
         await self._run(self._session, calls)
+        await self._commit()
+
+    async def _commit(self) -> None:
+        """An unknown result repeats only the commit, until the watchdog's deadline."""
         while True:
             try:
                 with self._limited():
@@ -183,7 +185,7 @@ class AsyncMongoConnection(AsyncConnection):
         await self.begin(Mode(retry_writes=self._place.retry_writes), uuid4().hex)
         try:
             results = await self._run(self._session, calls)
-            await self.commit(())
+            await self._commit()
         except (errors.PyMongoError, Refused):
             await self.rollback()
             raise

@@ -4,6 +4,7 @@ A position alone finds a message here, so some parameters go unused.
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from pymongo import UpdateOne
@@ -23,6 +24,8 @@ from onceward.stores.mongodb._async.producer import append
 
 # Begins the name of a hold on one message, which no key can have.
 _ALONE = "\x7f"
+# Saves the planner a trial of both indexes for each document.
+_BY_HOLD = "queue_1_hold_1"
 _COLUMNS = ("lane", "position", "id", "key", "payload", "headers", "size", "crashes", "address")
 
 
@@ -117,6 +120,7 @@ async def park(db: AsyncContext, queue: str, _lanes: list[int], positions: list[
             {"queue": queue, "hold": hold},
             {"$setOnInsert": {"lane": lane, "due_at": now}},
             upsert=True,
+            hint=_BY_HOLD,
         )
         for hold, lane in {message["hold"]: message["lane"] for message in moved}.items()
     ]
@@ -136,15 +140,24 @@ async def find_strays(db: AsyncContext, queue: str, lane: int, within: int) -> R
 
 
 @writes
-async def record_failure(db: AsyncContext, queue: str, hold: str, *params: Any) -> None:
-    position, attempts, error, delay = params
-    now, where = await db.now(), {"_id": position, "hold": hold}
-    failure = {"attempts": attempts, "error": error, "dead": delay is None, "failed_at": now}
-    if await db.update("parked", where, crashes=0, **failure):
-        if attempts:
-            await db.update("parked", where | {"first_failed_at": None}, first_failed_at=now)
-        due_at = None if delay is None else now + delay
-        await db.update("holds", {"queue": queue, "hold": hold}, due_at=due_at)
+async def record_failure(db: AsyncContext, *failures: Sequence[Any]) -> None:
+    """Takes the parameters of each call in a run of them, since a worker sends hundreds."""
+    now = await db.now()
+    found = await db.select(
+        "parked", "position hold first_failed_at", _at([f[2] for f in failures])
+    )
+    since = {(position, hold): first for position, hold, first in found}
+    messages, holds = [], []
+    for queue, hold, position, attempts, error, delay in failures:
+        if (position, hold) in since:
+            first = since[position, hold] or (now if attempts else None)
+            failure = {"attempts": attempts, "error": error, "dead": delay is None, "crashes": 0}
+            times = {"first_failed_at": first, "failed_at": now}
+            messages.append(UpdateOne({"_id": position}, {"$set": failure | times}))
+            due = {"due_at": None if delay is None else now + delay}
+            holds.append(UpdateOne({"queue": queue, "hold": hold}, {"$set": due}, hint=_BY_HOLD))
+    await db.bulk("parked", messages)
+    await db.bulk("holds", holds)
 
 
 @writes

@@ -1,6 +1,8 @@
 """Runs named statements in a session."""
 
 from collections.abc import Iterable
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from onceward.stores.base import Call, Rows
@@ -18,7 +20,15 @@ from onceward.stores.translate import Step
 
 async def run_calls(session: Any, calls: Iterable[Call], orphans: dict[str, Any]) -> list[Rows]:
     db = AsyncContext(session, orphans)
-    return [await STATEMENTS[name](db, *params) or [] for name, *params in calls]
+    results: list[Rows] = []
+    for name, alike in groupby(calls, itemgetter(0)):
+        each = [call[1:] for call in alike]
+        if name == "record_failure":
+            await STATEMENTS[name](db, *each)
+            results += [[] for _ in each]
+        else:
+            results += [await STATEMENTS[name](db, *params) or [] for params in each]
+    return results
 
 
 async def run_joined(session: Any, step: Step) -> Rows:

@@ -22,7 +22,7 @@ from onceward.stores.mongodb._sync.bound import BoundCollection
 from onceward.stores.mongodb._sync.context import READS
 from onceward.stores.mongodb._sync.statements import run_calls
 from onceward.stores.mongodb.clients import here
-from onceward.stores.mongodb.tracking import NO_SUCH_TRANSACTION, Trace, tracker
+from onceward.stores.mongodb.tracking import Trace, tracker
 from onceward.stores.watchdog import time_left
 
 if TYPE_CHECKING:
@@ -121,15 +121,17 @@ class MongoConnection(Connection):
         return State.OPEN if self._trace.failure is None else State.FAILED
 
     def explain(self, error: Exception) -> Exception:
-        first = self._trace.failure
-        follows = getattr(error, "code", None) == NO_SUCH_TRANSACTION != first
-        if first is None or not follows or self._commit_sent:
-            return error
-        return TransactionError(_SWALLOWED.format(first))
+        if self._trace.carried_on and isinstance(error, errors.PyMongoError):
+            return TransactionError(_SWALLOWED.format(self._trace.failure))
+        return error
 
     def commit(self, calls: Sequence[Call], wake: Collection[str] = ()) -> None:
         self._check_read_only()
         self._run(self._session, calls)
+        self._commit()
+
+    def _commit(self) -> None:
+        """An unknown result repeats only the commit, until the watchdog's deadline."""
         while True:
             try:
                 with self._limited():
@@ -184,7 +186,7 @@ class MongoConnection(Connection):
         self.begin(Mode(retry_writes=self._place.retry_writes), uuid4().hex)
         try:
             results = self._run(self._session, calls)
-            self.commit(())
+            self._commit()
         except (errors.PyMongoError, Refused):
             self.rollback()
             raise

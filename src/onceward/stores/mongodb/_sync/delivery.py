@@ -5,6 +5,7 @@ A position alone finds a message here, so some parameters go unused.
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from pymongo import UpdateOne
@@ -24,6 +25,8 @@ from onceward.stores.mongodb._sync.producer import append
 
 # Begins the name of a hold on one message, which no key can have.
 _ALONE = "\x7f"
+# Saves the planner a trial of both indexes for each document.
+_BY_HOLD = "queue_1_hold_1"
 _COLUMNS = ("lane", "position", "id", "key", "payload", "headers", "size", "crashes", "address")
 
 
@@ -118,6 +121,7 @@ def park(db: Context, queue: str, _lanes: list[int], positions: list[int]) -> No
             {"queue": queue, "hold": hold},
             {"$setOnInsert": {"lane": lane, "due_at": now}},
             upsert=True,
+            hint=_BY_HOLD,
         )
         for hold, lane in {message["hold"]: message["lane"] for message in moved}.items()
     ]
@@ -137,15 +141,24 @@ def find_strays(db: Context, queue: str, lane: int, within: int) -> Rows:
 
 
 @writes
-def record_failure(db: Context, queue: str, hold: str, *params: Any) -> None:
-    position, attempts, error, delay = params
-    now, where = db.now(), {"_id": position, "hold": hold}
-    failure = {"attempts": attempts, "error": error, "dead": delay is None, "failed_at": now}
-    if db.update("parked", where, crashes=0, **failure):
-        if attempts:
-            db.update("parked", where | {"first_failed_at": None}, first_failed_at=now)
-        due_at = None if delay is None else now + delay
-        db.update("holds", {"queue": queue, "hold": hold}, due_at=due_at)
+def record_failure(db: Context, *failures: Sequence[Any]) -> None:
+    """Takes the parameters of each call in a run of them, since a worker sends hundreds."""
+    now = db.now()
+    found = db.select(
+        "parked", "position hold first_failed_at", _at([f[2] for f in failures])
+    )
+    since = {(position, hold): first for position, hold, first in found}
+    messages, holds = [], []
+    for queue, hold, position, attempts, error, delay in failures:
+        if (position, hold) in since:
+            first = since[position, hold] or (now if attempts else None)
+            failure = {"attempts": attempts, "error": error, "dead": delay is None, "crashes": 0}
+            times = {"first_failed_at": first, "failed_at": now}
+            messages.append(UpdateOne({"_id": position}, {"$set": failure | times}))
+            due = {"due_at": None if delay is None else now + delay}
+            holds.append(UpdateOne({"queue": queue, "hold": hold}, {"$set": due}, hint=_BY_HOLD))
+    db.bulk("parked", messages)
+    db.bulk("holds", holds)
 
 
 @writes

@@ -2,6 +2,8 @@
 """Runs named statements in a session."""
 
 from collections.abc import Iterable
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from onceward.stores.base import Call, Rows
@@ -19,7 +21,15 @@ from onceward.stores.translate import Step
 
 def run_calls(session: Any, calls: Iterable[Call], orphans: dict[str, Any]) -> list[Rows]:
     db = Context(session, orphans)
-    return [STATEMENTS[name](db, *params) or [] for name, *params in calls]
+    results: list[Rows] = []
+    for name, alike in groupby(calls, itemgetter(0)):
+        each = [call[1:] for call in alike]
+        if name == "record_failure":
+            STATEMENTS[name](db, *each)
+            results += [[] for _ in each]
+        else:
+            results += [STATEMENTS[name](db, *params) or [] for params in each]
+    return results
 
 
 def run_joined(session: Any, step: Step) -> Rows:

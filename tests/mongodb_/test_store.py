@@ -1,0 +1,101 @@
+"""URLs, servers, and what a dead process leaves locked."""
+
+import pymongo
+import pytest
+
+import onceward
+from onceward.stores import open_store
+from onceward.stores.base import Refused
+from onceward.stores.dialect import load_dialect
+from onceward.stores.mongodb._sync.context import STATEMENTS
+from tests.servers import MissingServer
+from tests.servers.mongodb import mongod
+from tests.support import skip_for_missing, wait_until
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "mongodb://ann:hunter2@127.0.0.1",
+        "mongodb://ann:hunter2@x@127.0.0.1/shop",
+        "mongodb://ann:1/hunter2@127.0.0.1",
+        "mongodb://ann:hunter2@127.0.0.1:port/shop",
+        "mongodb+srv://ann:hunter2@127.0.0.1/shop?colour=red",
+    ],
+)
+def test_a_bad_url_is_explained_without_its_password(url):
+    with pytest.raises(onceward.ConfigurationError, match="database name") as raised:
+        onceward.Database(url)
+    assert "hunter2" not in str(raised.value)
+    assert raised.value.__context__ is None
+
+
+def test_a_seed_list_url_reaches_the_driver_whole():
+    url = "mongodb+srv://db.example.invalid/shop?srvMaxHosts=2"
+    assert open_store(url).clients._url == url
+
+
+@pytest.mark.parametrize(
+    "option", [{"write_concern": 0}, {"read_concern": "linearizable"}, {"retry_writes": "no"}]
+)
+def test_a_concern_that_a_transaction_cannot_have_is_refused(option):
+    with pytest.raises(onceward.ConfigurationError, match=next(iter(option))):
+        onceward.Database("mongodb://127.0.0.1/shop", **option)
+
+
+def test_every_named_statement_has_a_function():
+    postgresql = load_dialect("postgresql")
+    missing = postgresql.statements.keys() - STATEMENTS.keys() - set(postgresql.schema)
+    assert missing == {"backend_pid", "delete_at_addresses"}
+
+
+def test_a_standalone_server_is_told_to_become_a_replica_set():
+    try:
+        with mongod() as port, pytest.raises(onceward.ConfigurationError, match="--replSet"):
+            onceward.Database(f"mongodb://127.0.0.1:{port}/shop").migrate()
+    except MissingServer as missing:
+        skip_for_missing(str(missing))
+
+
+@pytest.fixture
+def stuck(db):
+    """A connection whose process is as good as dead: its transaction stays open."""
+    connection = db._store.connect()
+    connection.begin(db._settings.mode, "stuck")
+    yield connection
+    connection.close()
+
+
+@pytest.fixture
+def long_lifetime(server):
+    was = server.client.admin.command("setParameter", transactionLifetimeLimitSeconds=60)["was"]
+    yield
+    server.client.admin.command("setParameter", transactionLifetimeLimitSeconds=was)
+
+
+def test_an_eviction_ends_the_open_write_of_the_lease(db, backend, long_lifetime, stuck):
+    from_here = stuck.raw.options.pool_options.appname.removeprefix("onceward:")
+    db._pool.run(("take_lease", "old", "events", from_here, -1))
+    stuck.run(("require_lease", "old"), ("suppress", "late@example.org", "Written too late"))
+
+    db._pool.run(("evict_workers", "events", "new"))
+    with pytest.raises(pymongo.errors.OperationFailure):
+        stuck.commit([])
+    with pytest.raises(Refused):
+        db._pool.run(("require_lease", "old"))
+    assert backend.count("onceward_suppressed") == 0
+
+
+def test_a_stuck_confirm_holds_up_no_other_delayed_message(db, long_lifetime, stuck):
+    def due(tx):
+        return tx.enqueue_many("events", range(3), delay=0.001, headers={"action": "cancel"})
+
+    ids = db.run(due)
+    stuck.run(("forget_delayed", ids[1]))
+    promoted = []
+    wait_until(
+        lambda: (
+            promoted.extend(*db._pool.run(("promote", "events", list(range(64)), 9))) or promoted
+        )
+    )
+    assert len(promoted) == 2
