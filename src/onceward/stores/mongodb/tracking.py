@@ -10,11 +10,17 @@ from weakref import WeakValueDictionary
 
 from pymongo import monitoring
 
+from onceward.errors import NeverRetried, TransactionError
+
 NO_SUCH_TRANSACTION = 251
 _SHED = {"SystemOverloadedError", "RetryableError"}
 _ENDINGS = ("commitTransaction", "abortTransaction")
 _TIDYING = (*_ENDINGS, "killCursors")
 _WRITES = ("insert", "update", "delete", "findAndModify", "bulkWrite", "create", "createIndexes")
+
+
+class Swallowed(TransactionError, NeverRetried):
+    """Stands in for the transient error that followed a swallowed one."""
 
 
 class Trace:

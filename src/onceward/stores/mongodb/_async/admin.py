@@ -21,10 +21,10 @@ async def _count(db: AsyncContext, table: str, where: Document, *groups: Any) ->
 
 @reads
 async def count_messages(db: AsyncContext) -> Rows:
-    now = await db.now()
+    rows: Rows = [(queue, "ready", 0) for queue in await db.values("lanes", "queue", {"lane": 0})]
+    now = await db.now()  # After the snapshot, as in `find_work`.
     waiting = {"$or": [{"due_at": None}, {"due_at": {"$gt": now}}]}
     held = set(await db.select("holds", "queue hold", waiting))
-    rows: Rows = []
     # Grouped by key only where that decides the state.
     held_key = {"$cond": [{"$in": ["$key", {"$literal": _keys(held)}]}, "$key", None]}
     for queue, key, count in await _count(db, "messages", {}, "$queue", held_key):
@@ -36,7 +36,7 @@ async def count_messages(db: AsyncContext) -> Rows:
     due = {"$cond": [{"$lte": ["$due_at", now]}, "ready", "delayed"]}
     rows += await _count(db, "delayed", {}, "$queue", due)
     rows += await _count(db, "workers", {"expires_at": {"$gt": now}}, "$queue", "workers")
-    return rows + [(queue, "ready", 0) for queue in await db.values("lanes", "queue", {"lane": 0})]
+    return rows
 
 
 def _keys(holds: set[tuple[Any, ...]]) -> list[str]:

@@ -21,7 +21,7 @@ from onceward.stores.mongodb._async.bound import AsyncBoundCollection
 from onceward.stores.mongodb._async.context import READS
 from onceward.stores.mongodb._async.statements import run_calls
 from onceward.stores.mongodb.clients import async_here
-from onceward.stores.mongodb.tracking import Trace, tracker
+from onceward.stores.mongodb.tracking import Swallowed, Trace, tracker
 from onceward.stores.watchdog import time_left
 
 if TYPE_CHECKING:
@@ -121,7 +121,7 @@ class AsyncMongoConnection(AsyncConnection):
 
     def explain(self, error: Exception) -> Exception:
         if self._trace.carried_on and isinstance(error, errors.PyMongoError):
-            return TransactionError(_SWALLOWED.format(self._trace.failure))
+            return Swallowed(_SWALLOWED.format(self._trace.failure))
         return error
 
     async def commit(self, calls: Sequence[Call], wake: Collection[str] = ()) -> None:

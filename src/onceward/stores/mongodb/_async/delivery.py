@@ -266,9 +266,12 @@ async def end_holds(db: AsyncContext, queue: str, holds: list[str]) -> None:
 @reads
 async def find_work(db: AsyncContext, queues: list[str], *_floors: Any) -> Rows:
     ours = {"queue": {"$in": queues}}
+    if await db.values("messages", "queue", ours, limit=1):
+        return [(1,)]
+    # The clock after the snapshot, or a hold that was taken in between would not look due.
     due = ours | {"due_at": {"$lte": await db.now()}}
-    for table, where in (("messages", ours), ("holds", due), ("delayed", due)):
-        if await db.values(table, "queue", where, limit=1):
+    for table in ("holds", "delayed"):
+        if await db.values(table, "queue", due, limit=1):
             return [(1,)]
     return []
 

@@ -22,10 +22,10 @@ def _count(db: Context, table: str, where: Document, *groups: Any) -> Rows:
 
 @reads
 def count_messages(db: Context) -> Rows:
-    now = db.now()
+    rows: Rows = [(queue, "ready", 0) for queue in db.values("lanes", "queue", {"lane": 0})]
+    now = db.now()  # After the snapshot, as in `find_work`.
     waiting = {"$or": [{"due_at": None}, {"due_at": {"$gt": now}}]}
     held = set(db.select("holds", "queue hold", waiting))
-    rows: Rows = []
     # Grouped by key only where that decides the state.
     held_key = {"$cond": [{"$in": ["$key", {"$literal": _keys(held)}]}, "$key", None]}
     for queue, key, count in _count(db, "messages", {}, "$queue", held_key):
@@ -37,7 +37,7 @@ def count_messages(db: Context) -> Rows:
     due = {"$cond": [{"$lte": ["$due_at", now]}, "ready", "delayed"]}
     rows += _count(db, "delayed", {}, "$queue", due)
     rows += _count(db, "workers", {"expires_at": {"$gt": now}}, "$queue", "workers")
-    return rows + [(queue, "ready", 0) for queue in db.values("lanes", "queue", {"lane": 0})]
+    return rows
 
 
 def _keys(holds: set[tuple[Any, ...]]) -> list[str]:

@@ -22,7 +22,7 @@ from onceward.stores.mongodb._sync.bound import BoundCollection
 from onceward.stores.mongodb._sync.context import READS
 from onceward.stores.mongodb._sync.statements import run_calls
 from onceward.stores.mongodb.clients import here
-from onceward.stores.mongodb.tracking import Trace, tracker
+from onceward.stores.mongodb.tracking import Swallowed, Trace, tracker
 from onceward.stores.watchdog import time_left
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ class MongoConnection(Connection):
 
     def explain(self, error: Exception) -> Exception:
         if self._trace.carried_on and isinstance(error, errors.PyMongoError):
-            return TransactionError(_SWALLOWED.format(self._trace.failure))
+            return Swallowed(_SWALLOWED.format(self._trace.failure))
         return error
 
     def commit(self, calls: Sequence[Call], wake: Collection[str] = ()) -> None:

@@ -267,9 +267,12 @@ def end_holds(db: Context, queue: str, holds: list[str]) -> None:
 @reads
 def find_work(db: Context, queues: list[str], *_floors: Any) -> Rows:
     ours = {"queue": {"$in": queues}}
+    if db.values("messages", "queue", ours, limit=1):
+        return [(1,)]
+    # The clock after the snapshot, or a hold that was taken in between would not look due.
     due = ours | {"due_at": {"$lte": db.now()}}
-    for table, where in (("messages", ours), ("holds", due), ("delayed", due)):
-        if db.values(table, "queue", where, limit=1):
+    for table in ("holds", "delayed"):
+        if db.values(table, "queue", due, limit=1):
             return [(1,)]
     return []
 
