@@ -79,8 +79,10 @@ class Backend(SqlBackend):
         return tx.execute("throw 50000, 'missing', 1")
 
     def run_forever(self, tx):
-        # Babelfish has no WAITFOR.
-        return tx.execute("declare @n int = 0; while @n = 0 set @n = 0")
+        if "Babelfish" in self.query("select @@version")[0][0]:
+            # It has no WAITFOR, and answers a cancel only once the statement is over.
+            return tx.execute("select 1 from pg_sleep(3)")
+        return tx.execute("waitfor delay '00:10'")
 
     def quote(self, column):
         return f"[{column}]"
