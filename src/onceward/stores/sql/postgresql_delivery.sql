@@ -261,16 +261,16 @@ delete from onceward_holds where ctid = any(array(
 
 -- name: find_work
 -- Whether any worker has something due or running on the queues $1. The rest gives a floor for
--- each of their lanes.
+-- each of their lanes. The clock is read after the snapshot, or a key just taken would not be due.
 select 1 from unnest($2::text[], $3::smallint[], $4::bigint[]) as start (queue, lane, floor)
 where (
     select 1 from onceward_messages
     where lane = start.lane and queue = start.queue and position > start.floor limit 1
 ) = 1
 union all
-select 1 from onceward_holds where queue = any($1::text[]) and due_at <= now()
+select 1 from onceward_holds where queue = any($1::text[]) and due_at <= (select clock_timestamp())
 union all
-select 1 from onceward_delayed where queue = any($1::text[]) and due_at <= now()
+select 1 from onceward_delayed where queue = any($1::text[]) and due_at <= (select clock_timestamp())
 limit 1;
 
 -- name: book_turn
