@@ -26,6 +26,10 @@ REPLY_TIMEOUT = 10.0
 
 # SQL that the function may not run: ROLLBACK TO is not among it.
 ENDS_TRANSACTION = re.compile(r"\s*(commit|end|abort|rollback)\b(?!(\s+\w+)?\s+to\b)", re.I)
+USE_REFUSED = (
+    "USE would send this connection's messages and receipts to another database. "
+    "Put the database's name before the table's instead."
+)
 
 
 class Mode(Struct, frozen=True, cache_hash=True):

@@ -32,7 +32,10 @@ def statement(name: str) -> Statement:
     body, declarations = load_dialect("mssql").statements[name], ""
     if header := re.match(r"\((@.*)\)\n", body):
         body, declarations = body[header.end() :], header[1]
-    return Statement(f"set nocount on;\n{_NOW * ('@now' in body)}{body};", declarations)
+    # A ROWCOUNT left by the application would cut our inserts short.
+    return Statement(
+        f"set nocount on; set rowcount 0;\n{_NOW * ('@now' in body)}{body};", declarations
+    )
 
 
 def invocation(call: Call, marker: str = "?") -> tuple[str, list[Any]]:

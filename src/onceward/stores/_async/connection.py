@@ -71,7 +71,8 @@ class AsyncConnection(ABC):
         """Run `calls` and commit. Then tell the workers of the queues in `wake`, if that works."""
 
     @abstractmethod
-    async def rollback(self) -> None: ...
+    async def rollback(self) -> None:
+        """May raise `TransactionEnded` once done, if only now can it tell."""
 
     @abstractmethod
     def abort(self) -> None:

@@ -72,7 +72,8 @@ class Connection(ABC):
         """Run `calls` and commit. Then tell the workers of the queues in `wake`, if that works."""
 
     @abstractmethod
-    def rollback(self) -> None: ...
+    def rollback(self) -> None:
+        """May raise `TransactionEnded` once done, if only now can it tell."""
 
     @abstractmethod
     def abort(self) -> None:

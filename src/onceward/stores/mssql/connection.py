@@ -8,7 +8,7 @@ import mssql_python
 
 from onceward.errors import ConfigurationError, TransactionEnded, TransactionError
 from onceward.stores._sync.connection import Connection
-from onceward.stores.base import REPLY_TIMEOUT, Call, Mode, Refused, Rows, State
+from onceward.stores.base import REPLY_TIMEOUT, USE_REFUSED, Call, Mode, Refused, Rows, State
 from onceward.stores.mssql.results import Results, ResultSet
 from onceward.stores.mssql.session import Session, number_of
 from onceward.stores.tsql import invocation
@@ -25,7 +25,7 @@ BEGIN = (
     "begin transaction; begin transaction; {tag} set implicit_transactions on;"
 )
 _RESET = (
-    "set implicit_transactions off; set lock_timeout -1; "
+    "set implicit_transactions off; set lock_timeout -1; set rowcount 0; "
     "set transaction isolation level read committed;"
 )
 COMMIT = f"COMMIT; COMMIT; {_RESET}"
@@ -43,6 +43,7 @@ _NOT_CODE = re.compile(r"""--[^\n]*|/\*.*?\*/|'[^']*'|"[^"]*"|\[[^\]]*\]|[@#]+\w
 _PLAIN_START = re.compile(r"[\s;(]*(select|with|insert|update|delete|merge|declare|set)\b", re.I)
 _CONTROL = re.compile(r"\b(commit|rollback|exec|execute)\b", re.I)
 _SAVE = re.compile(r"\bsave\s+tran(saction)?\b", re.I)
+_USE = re.compile(r"(^|;)\s*use\b", re.I)
 _WRITE = re.compile(
     r"\b(insert|update|delete|merge|into|truncate|create|alter|drop|grant|revoke|deny)\b", re.I
 )
@@ -104,6 +105,8 @@ class MssqlConnection(Connection):
             raise TransactionError(
                 "Messages would outlive a rollback to this savepoint. Use tx.savepoint() instead."
             )
+        if _USE.search(code):
+            raise TransactionError(USE_REFUSED)
         may_end = not _PLAIN_START.match(code) or _CONTROL.search(code)
         if self._mode.read_only and (may_end or _WRITE.search(code)):
             raise TransactionError(

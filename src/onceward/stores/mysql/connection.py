@@ -13,7 +13,7 @@ from pymysql.constants import ER
 
 from onceward.errors import TransactionEnded, TransactionError
 from onceward.stores._sync.connection import Connection
-from onceward.stores.base import REPLY_TIMEOUT, Call, Mode, Refused, Rows, State
+from onceward.stores.base import REPLY_TIMEOUT, USE_REFUSED, Call, Mode, Refused, Rows, State
 from onceward.stores.literals import literal, render
 from onceward.stores.mysql.link import ROLLED_BACK, Link, number_of
 
@@ -21,7 +21,14 @@ from onceward.stores.mysql.link import ROLLED_BACK, Link, number_of
 _COMMITS = re.compile(
     r"(?:\s|/\*.*?\*/|(?:--|#).*?\n)*+"
     r"((?:create|drop)\b(?!\s+(?:or\s+replace\s+)?temporary\b|\s+prepare\b)|begin\b(?!\s+not\b)"
-    r"|(?:alter|rename|truncate|grant|revoke|lock|flush|optimize|repair|start\s+transaction)\b)",
+    r"|(?:alter|rename|truncate|grant|revoke|lock|flush|analyze|check|optimize|repair|start\s+transaction)\b)",
+    re.IGNORECASE | re.DOTALL,
+)
+_USE = re.compile(r"\s*use\b", re.IGNORECASE)
+# One statement that cannot commit, or any that moves savepoints, which a probe would disturb.
+_PLAIN = re.compile(
+    r"[\s(]*(?:select|insert|update|delete|replace|with|set|show)\b[^;]*+[;\s]*\Z"
+    r"|.*\b(?:savepoint|rollback)\b",
     re.IGNORECASE | re.DOTALL,
 )
 # Under READ COMMITTED our statements lock the rows that they change, and no gaps.
@@ -38,10 +45,13 @@ class MysqlConnection(Connection):
         self.raw = raw
         # What undoes the session settings of the open transaction.
         self._tidy: list[str] = []
+        # Whether a savepoint was set before the last statement, to see if that one committed.
+        self._probing = False
 
     def run(self, *calls: Call) -> list[Rows]:
         script = _Script(self.raw, [self._prepared(call) for call in calls])
         if self.raw.state:
+            self._finish_probe()
             return script.run([], [])
         try:
             return script.run(_BEGIN_OWN, ["commit"])
@@ -92,7 +102,7 @@ class MysqlConnection(Connection):
         self.raw.drain()
         if self.raw.state is State.ENDED:
             raise TransactionEnded
-        self.raw.state = None
+        self.raw.state, self._probing = None, False
         script = _Script(self.raw, calls)
         try:
             script.run(["release savepoint onceward"], ["commit", *self._tidy])
@@ -109,10 +119,15 @@ class MysqlConnection(Connection):
             raise
 
     def rollback(self) -> None:
+        with suppress(pymysql.Error, TransactionEnded):
+            self._finish_probe()
         with suppress(pymysql.Error):
             self.raw.drain()
+        ended = self.raw.state is State.ENDED
         self.raw.state = self.raw.failure = None
         _Script(self.raw, []).run(["rollback", "unlock tables", "set autocommit = 0"], self._tidy)
+        if ended:
+            raise TransactionEnded
 
     def abort(self) -> None:
         self.raw.abort()
@@ -127,7 +142,29 @@ class MysqlConnection(Connection):
                 f"{found[1].upper()} would make MySQL commit the work so far, so it was not run. "
                 "Run it on a connection of its own, outside the transaction."
             )
+        if _USE.match(text):
+            raise TransactionError(USE_REFUSED)
+        self._finish_probe()
+        if not _PLAIN.match(text):
+            self.raw.query("savepoint onceward_probe")
+            self._probing = True
         return self.raw.cursor()
+
+    def _finish_probe(self) -> None:
+        """Not straight after its statement, whose later results the function may yet read."""
+        if not self._probing:
+            return
+        self._probing = False
+        self.raw.drain()
+        try:
+            if self.raw.state is State.OPEN:
+                self.raw.query("release savepoint onceward_probe")
+        except pymysql.Error as error:
+            if number_of(error) != ER.SP_DOES_NOT_EXIST:
+                raise
+            self.raw.state = State.ENDED
+        if self.raw.state is State.ENDED:
+            raise TransactionEnded
 
     def _prepared(self, call: Call) -> Call:
         """Do the part of a call that SQL cannot."""

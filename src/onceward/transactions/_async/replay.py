@@ -103,9 +103,9 @@ class AsyncReplay:
             )
             if interrupted and ended and not self._store.remote:
                 return tx, result
-            ended = ended and not committing
             await tx._close()
-            answered = not interrupted and await self._roll_back(connection)
+            answered = not interrupted and await self._roll_back(tx)
+            ended = (ended or tx._ended) and not committing
             keep = answered and self._store.fault(error) is not Fault.UNAVAILABLE
             failure = _explain(error, tx, settings, ended, committing)
         finally:
@@ -174,13 +174,16 @@ class AsyncReplay:
             del calls[:_MAX_WITH_COMMIT]
         return tx._pending.calls + calls
 
-    async def _roll_back(self, connection: AsyncConnection) -> bool:
+    async def _roll_back(self, tx: AsyncTransaction) -> bool:
         """Whether the server answered, which proves that the transaction is over."""
+        connection = tx._connection
         if connection.expired:
             return False
         try:
             watch(connection, REPLY_TIMEOUT)
             await connection.rollback()
+        except TransactionEnded:
+            tx._ended = True
         except Exception:
             return False
         return True

@@ -104,9 +104,9 @@ class Replay:
             )
             if interrupted and ended and not self._store.remote:
                 return tx, result
-            ended = ended and not committing
             tx._close()
-            answered = not interrupted and self._roll_back(connection)
+            answered = not interrupted and self._roll_back(tx)
+            ended = (ended or tx._ended) and not committing
             keep = answered and self._store.fault(error) is not Fault.UNAVAILABLE
             failure = _explain(error, tx, settings, ended, committing)
         finally:
@@ -175,13 +175,16 @@ class Replay:
             del calls[:_MAX_WITH_COMMIT]
         return tx._pending.calls + calls
 
-    def _roll_back(self, connection: Connection) -> bool:
+    def _roll_back(self, tx: Transaction) -> bool:
         """Whether the server answered, which proves that the transaction is over."""
+        connection = tx._connection
         if connection.expired:
             return False
         try:
             watch(connection, REPLY_TIMEOUT)
             connection.rollback()
+        except TransactionEnded:
+            tx._ended = True
         except Exception:
             return False
         return True
