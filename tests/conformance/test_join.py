@@ -149,7 +149,9 @@ def test_something_else_is_refused():
         join("postgresql://127.0.0.1/shop")
 
 
-def test_a_joined_message_cannot_overtake_a_buffered_one(db):
+def test_a_joined_message_cannot_overtake_a_buffered_one(db, backend):
+    backend.needs("sql")
+
     def work(tx):
         tx.enqueue("events", 1, key="a")
         join(tx.connection).enqueue("events", 2, key="a")

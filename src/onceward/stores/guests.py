@@ -49,7 +49,8 @@ def guest_of(target: Any) -> Guest:
 
         _require_mongodb(target)
         return Guest("mongodb", "", target.client, partial(run_joined, target))
-    if hasattr(target, "in_atomic_block"):
+    # Not `hasattr`: a MongoDB client has every attribute.
+    if isinstance(getattr(target, "in_atomic_block", None), bool):
         return _django_guest(target)
     guest = driver_guest(target)
     _require(_can_join(guest))

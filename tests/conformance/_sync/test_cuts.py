@@ -32,6 +32,11 @@ def totals(backend):
     return backend.count("orders"), backend.count("onceward_messages"), *backend.values("stock")
 
 
+def lose_every_request(proxy, after):
+    proxy.cut(Cut.REQUEST_LOST, after=after, matching=lambda _: lose_every_request(proxy, after))
+    return True
+
+
 def finish(cut):
     """Let what the cut held back reach the server."""
     cut.release()
@@ -91,8 +96,7 @@ def test_an_outcome_that_cannot_be_learnt_in_time_is_resolved_later(
         with Database(proxy.url, **limits) as db:
             db.run(lambda tx: None)
             cut = proxy.cut(kind, matching=backend.is_commit)
-            for _ in range(200):
-                proxy.cut(Cut.REQUEST_LOST, after=cut)
+            lose_every_request(proxy, after=cut)
             with pytest.raises(onceward.OutcomeUnknown) as unknown:
                 db.run(place_order)
             proxy.disarm()
