@@ -15,15 +15,10 @@ import onceward
 from benchmarks.harness import compare
 from benchmarks.queues import database
 from onceward import mail
-from tests.servers import Postgres
+from tests.servers import Postgres, free_port
 from tests.support import query, wait_until
 
 PARTS = {"sender": "shop@example.com", "subject": "Your order", "text": "Thank you. \n" * 70}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def wait_for_port(port):
