@@ -75,7 +75,8 @@ def report(title, unit, ours, peers, lower_is_better=False):
 
 
 def django_databases(url):
-    """Django's DATABASES setting for a PostgreSQL URL."""
+    """Django's DATABASES setting for a URL."""
     parts = urlsplit(url)
+    engine = f"django.db.backends.{parts.scheme.replace('sqlite', 'sqlite3')}"
     login = {"USER": parts.username, "HOST": parts.hostname, "PORT": parts.port}
-    return {"default": {"ENGINE": "django.db.backends.postgresql", "NAME": parts.path[1:]} | login}
+    return {"default": {"ENGINE": engine, "NAME": parts.path[1:]} | login}

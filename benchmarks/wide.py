@@ -15,10 +15,9 @@ from contextlib import closing
 from functools import partial
 from operator import itemgetter
 from time import perf_counter
-from urllib.parse import urlsplit
 
 import onceward
-from benchmarks.harness import peak_megabytes
+from benchmarks.harness import django_databases, peak_megabytes
 from tests.backends import backend_class, backend_of
 
 KEY = itemgetter("key")
@@ -67,15 +66,7 @@ def open_django(url):
     import django
     from django.conf import settings
 
-    parts = urlsplit(url)
-    engine = f"django.db.backends.{parts.scheme.replace('sqlite', 'sqlite3')}"
-    login = {
-        "NAME": parts.path[1:],
-        "USER": parts.username,
-        "HOST": parts.hostname,
-        "PORT": parts.port,
-    }
-    settings.configure(DATABASES={"default": {"ENGINE": engine} | login})
+    settings.configure(DATABASES=django_databases(url))
     django.setup()
     from onceward.integrations import django as ours
 
