@@ -5,7 +5,7 @@ import pytest
 
 import onceward
 from onceward.dashboard import create_app
-from onceward.dashboard.app import _ACTIONS, _PAGES
+from onceward.dashboard.routes import ACTIONS, PAGES
 from tests.dashboard.conftest import TOKEN, browser_like, fail, mounted, serving
 
 PAUSE = {"url": "/queue/pause", "data": {"queue": "billing"}}
@@ -13,8 +13,8 @@ PAUSE = {"url": "/queue/pause", "data": {"queue": "billing"}}
 
 def test_nothing_is_shown_or_changed_without_the_token(db, admin):
     client = browser_like(create_app(db, token=TOKEN))
-    assert {client.get(path).status_code for path in _PAGES} == {401}
-    assert {client.post(path, data=PAUSE["data"]).status_code for path in _ACTIONS} == {401}
+    assert {client.get(path).status_code for path in PAGES} == {401}
+    assert {client.post(path, data=PAUSE["data"]).status_code for path in ACTIONS} == {401}
     for wrong in "", "é", TOKEN[:-1], TOKEN + "x":
         assert client.get("/", params={"token": wrong}).status_code == 401
         assert client.post("/sign-in", data={"token": wrong}).status_code == 401
@@ -96,7 +96,7 @@ def test_a_form_from_another_origin_changes_nothing(client, admin, headers):
 
 
 def test_only_a_post_of_modest_size_changes_anything(client, admin):
-    assert {client.get(path, params=PAUSE["data"]).status_code for path in _ACTIONS} == {405}
+    assert {client.get(path, params=PAUSE["data"]).status_code for path in ACTIONS} == {405}
     assert client.post("/queue/pause", data={"queue": "a", "x": "x" * 70_000}).status_code == 413
     assert admin.status() == {}
 
@@ -107,11 +107,11 @@ def test_read_only_offers_no_change_and_refuses_each(db, admin):
     client = browser_like(create_app(db, token=TOKEN, read_only=True))
     client.post("/sign-in", data={"token": TOKEN})
     fields = {"queue": "billing", "id": id}
-    for path in _PAGES:
+    for path in PAGES:
         reply = client.get(path, params=fields)
         assert reply.status_code == 200
         assert "<button class" not in reply.text
-    for path in _ACTIONS:
+    for path in ACTIONS:
         assert client.post(path, data=fields | {"confirmed": 1}).status_code == 403
     assert admin.status() == before
 

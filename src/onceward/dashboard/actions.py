@@ -2,26 +2,25 @@
 
 from datetime import UTC, datetime
 
-from starlette.datastructures import QueryParams
-
 from onceward.admin import Admin
 from onceward.dashboard import inputs
+from onceward.dashboard.inputs import Given
 from onceward.dashboard.render import Done, Page
 
 
-def pause(admin: Admin, form: QueryParams) -> Done:
+def pause(admin: Admin, form: Given) -> Done:
     queue = form.get("queue", "")
     admin.pause(queue, form.get("reason", "").strip() or "Paused from the dashboard")
     return Done("/queue", {"queue": queue, "done": "paused"})
 
 
-def resume(admin: Admin, form: QueryParams) -> Done:
+def resume(admin: Admin, form: Given) -> Done:
     queue = form.get("queue", "")
     admin.resume(queue)
     return Done("/queue", {"queue": queue, "done": "resumed"})
 
 
-def retry_stuck(admin: Admin, form: QueryParams) -> Done:
+def retry_stuck(admin: Admin, form: Given) -> Done:
     queue, ids = form.get("queue", ""), form.getlist("id")
     if form.get("dead"):
         count = admin.retry(queue, ids)
@@ -30,7 +29,7 @@ def retry_stuck(admin: Admin, form: QueryParams) -> Done:
     return Done("/stuck", {"queue": form.get("shown"), "done": "retried", "n": count})
 
 
-def retry_dead(admin: Admin, form: QueryParams) -> Done:
+def retry_dead(admin: Admin, form: Given) -> Done:
     queue, texts = form.get("queue", ""), inputs.filter_texts(form)
     if form.get("scope") == "all":
         count = admin.retry(queue, all=not texts, **inputs.filters(texts))
@@ -41,7 +40,7 @@ def retry_dead(admin: Admin, form: QueryParams) -> Done:
     return _back_to_dead(form, "retried", count)
 
 
-def drop_dead(admin: Admin, form: QueryParams) -> Page | Done:
+def drop_dead(admin: Admin, form: Given) -> Page | Done:
     """Drop only once the operator has seen, and confirmed, how many would go."""
     queue, texts = form.get("queue", ""), inputs.filter_texts(form)
     ids, chosen = form.getlist("id"), {}
@@ -62,17 +61,17 @@ def drop_dead(admin: Admin, form: QueryParams) -> Page | Done:
     return _back_to_dead(form, "dropped", admin.drop(queue, ids, **chosen))
 
 
-def suppress(admin: Admin, form: QueryParams) -> Done:
+def suppress(admin: Admin, form: Given) -> Done:
     reason = form.get("reason", "").strip() or "Added from the dashboard"
     admin.mail.suppress(form.get("address", ""), reason)
     return Done("/suppressions", {"done": "suppressed"})
 
 
-def unsuppress(admin: Admin, form: QueryParams) -> Done:
+def unsuppress(admin: Admin, form: Given) -> Done:
     removed = admin.mail.unsuppress(form.get("address", ""))
     return Done("/suppressions", {"done": "unsuppressed" if removed else "absent"})
 
 
-def _back_to_dead(form: QueryParams, done: str, count: int = 0) -> Done:
+def _back_to_dead(form: Given, done: str, count: int = 0) -> Done:
     query = {"queue": form.get("queue"), **inputs.filter_texts(form), "done": done, "n": count}
     return Done("/dead", query)

@@ -1,9 +1,8 @@
 """Routes each request to a page or an action, off the event loop, and explains failures."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from starlette.applications import Starlette
 from starlette.datastructures import QueryParams
@@ -15,34 +14,12 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from onceward.admin import Admin
-from onceward.dashboard import actions, pages
 from onceward.dashboard.guards import Guards
-from onceward.dashboard.render import Done, Page, link, problem, render
-from onceward.errors import ConfigurationError, InvalidMessage, NotDead, NotFound, OncewardError
+from onceward.dashboard.render import Done, problem
+from onceward.dashboard.responses import link, render
+from onceward.dashboard.routes import ACTIONS, PAGE_TIMEOUT, PAGES, STATIC, View, explain
+from onceward.errors import ConfigurationError
 from onceward.transactions import AsyncDatabase, Database
-
-View = Callable[[Admin, QueryParams], Page | Done]
-
-PAGE_TIMEOUT = 10
-
-_PAGES: dict[str, View] = {
-    "/": pages.overview,
-    "/queue": pages.queue,
-    "/stuck": pages.stuck,
-    "/dead": pages.dead,
-    "/message": pages.message,
-    "/mail": pages.mail,
-    "/suppressions": pages.suppressions,
-}
-_ACTIONS: dict[str, View] = {
-    "/queue/pause": actions.pause,
-    "/queue/resume": actions.resume,
-    "/stuck/retry": actions.retry_stuck,
-    "/dead/retry": actions.retry_dead,
-    "/dead/drop": actions.drop_dead,
-    "/suppressions/add": actions.suppress,
-    "/suppressions/remove": actions.unsuppress,
-}
 
 
 def create_app(
@@ -77,7 +54,7 @@ def create_app(
             try:
                 result = await asyncio.wait_for(call, timeout)
             except Exception as error:
-                return render(request, _explain(error, changing=method == "POST"))
+                return render(request, explain(error, changing=method == "POST"))
             if isinstance(result, Done):
                 return RedirectResponse(link(request, result.path, **result.query), 303)
             return render(request, result)
@@ -85,30 +62,12 @@ def create_app(
         return Route(path, endpoint, methods=[method])
 
     routes = [
-        *(route(path, view, "GET") for path, view in _PAGES.items()),
-        *(route(path, view, "POST") for path, view in _ACTIONS.items()),
-        Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+        *(route(path, view, "GET") for path, view in PAGES.items()),
+        *(route(path, view, "POST") for path, view in ACTIONS.items()),
+        Mount("/static", StaticFiles(directory=STATIC)),
     ]
     app = Starlette(routes=routes, exception_handlers={HTTPException: _no_such_page})
     return Guards(app, token, allowed_hosts, read_only)
-
-
-def _explain(error: Exception, *, changing: bool) -> Page:
-    if isinstance(error, NotDead):
-        return problem(409, "The list has changed", "Go back and reload it.", str(error))
-    if isinstance(error, NotFound):
-        return problem(404, "This message is not here", str(error))
-    if isinstance(error, ConfigurationError | InvalidMessage):
-        return problem(400, "That cannot be used", "Go back and correct it.", str(error))
-    if type(error).__module__ == "builtins" and not isinstance(error, OSError):
-        raise error  # A bug, not the database.
-    advice = "Check that it is running, reachable and migrated, then reload."
-    if changing:
-        advice += " Some or all of the change may have been made."
-    detail = str(error) or f"It gave no answer in {PAGE_TIMEOUT} seconds."
-    if not isinstance(error, OncewardError):
-        detail = f"{type(error).__name__}: {detail}"
-    return problem(503, "The database is unavailable", advice, detail)
 
 
 async def _no_such_page(request: Request, error: Exception) -> Response:

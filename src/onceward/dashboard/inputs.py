@@ -1,23 +1,31 @@
 """Reads the values that pages and actions share from a query or a form."""
 
 from datetime import UTC, datetime
-from typing import Any
-
-from starlette.datastructures import QueryParams
+from typing import Any, Protocol
 
 from onceward.dashboard.charts import SPANS
 from onceward.errors import ConfigurationError
 
 
-def hours(given: QueryParams) -> int:
+class Given(Protocol):
+    """A query or a form: Starlette's `QueryParams`, or Django's `QueryDict`."""
+
+    def get(self, key: str, default: Any = None, /) -> Any: ...
+
+    def getlist(self, key: str, /) -> list[str]: ...
+
+
+def hours(given: Given) -> int:
     text = given.get("hours", "1")
     if text not in map(str, SPANS):
         raise ConfigurationError("Charts cover 1, 6 or 24 hours.")
     return int(text)
 
 
-def filter_texts(given: QueryParams) -> dict[str, str]:
-    texts = {name: given[name] for name in ("key", "error", "since", "until") if given.get(name)}
+def filter_texts(given: Given) -> dict[str, str]:
+    texts = {
+        name: given.get(name) for name in ("key", "error", "since", "until") if given.get(name)
+    }
     # A browser rewrites these in a form, which would then act on another filter.
     if any(set(text) & set("\0\r\n") for text in texts.values()):
         raise ConfigurationError("A filter here is one line. Use `onceward dead` for any other.")

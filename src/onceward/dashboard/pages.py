@@ -5,11 +5,10 @@ import pprint
 from itertools import islice
 from typing import get_args
 
-from starlette.datastructures import QueryParams
-
 from onceward.admin import Admin, QueueStatus
 from onceward.dashboard import inputs
 from onceward.dashboard.charts import history
+from onceward.dashboard.inputs import Given
 from onceward.dashboard.render import Page
 from onceward.errors import ConfigurationError
 from onceward.mail.outcomes import State
@@ -22,7 +21,7 @@ PAYLOAD_LIMIT = 20_000
 _STUCK_PREVIEW = 3
 
 
-def overview(admin: Admin, given: QueryParams) -> Page:
+def overview(admin: Admin, given: Given) -> Page:
     hours = inputs.hours(given)
     values = {
         "queues": admin.status(),
@@ -35,7 +34,7 @@ def overview(admin: Admin, given: QueryParams) -> Page:
     return Page("overview", values)
 
 
-def queue(admin: Admin, given: QueryParams) -> Page:
+def queue(admin: Admin, given: Given) -> Page:
     name, hours = check_queue(given.get("queue", "")), inputs.hours(given)
     values = {
         "queue": name,
@@ -47,13 +46,13 @@ def queue(admin: Admin, given: QueryParams) -> Page:
     return Page("queue", values)
 
 
-def stuck(admin: Admin, given: QueryParams) -> Page:
+def stuck(admin: Admin, given: Given) -> Page:
     name = given.get("queue") or None
     keys = admin.stuck(name, limit=LIST_LIMIT + 1)
     return Page("stuck", {"queue": name, "stuck": keys[:LIST_LIMIT], "more": keys[LIST_LIMIT:]})
 
 
-def dead(admin: Admin, given: QueryParams) -> Page:
+def dead(admin: Admin, given: Given) -> Page:
     queues = {name: status for name, status in admin.status().items() if status.dead}
     name = given.get("queue") or next(iter(queues), None)
     texts, after = inputs.filter_texts(given), given.get("after") or None
@@ -70,8 +69,12 @@ def dead(admin: Admin, given: QueryParams) -> Page:
     return Page("dead", values)
 
 
-def message(admin: Admin, given: QueryParams) -> Page:
-    wanted = given.get("payload") == "1"
+def wants_payload(given: Given) -> bool:
+    return bool(given.get("payload") == "1")
+
+
+def message(admin: Admin, given: Given) -> Page:
+    wanted = wants_payload(given)
     details = admin.message(given.get("queue", ""), given.get("id", ""), payloads=wanted)
     values = {
         "message": details,
@@ -81,7 +84,7 @@ def message(admin: Admin, given: QueryParams) -> Page:
     return Page("message", values)
 
 
-def mail(admin: Admin, given: QueryParams) -> Page:
+def mail(admin: Admin, given: Given) -> Page:
     address, state = given.get("address", "").strip() or None, given.get("state") or None
     values = {
         "address": address,
@@ -93,7 +96,7 @@ def mail(admin: Admin, given: QueryParams) -> Page:
     return Page("mail", values)
 
 
-def suppressions(admin: Admin, given: QueryParams) -> Page:
+def suppressions(admin: Admin, given: Given) -> Page:
     if given.get("page", "1") not in map(str, range(1, SUPPRESSION_PAGES + 1)):
         raise ConfigurationError(f"The page is a number from 1 to {SUPPRESSION_PAGES}.")
     page = int(given.get("page", "1"))

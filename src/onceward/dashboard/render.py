@@ -1,16 +1,19 @@
 """What a view returns, and how it becomes HTML."""
 
 import re
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from functools import partial
-from typing import Any, NamedTuple
-from urllib.parse import quote, urlencode
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from starlette.requests import Request
-from starlette.responses import HTMLResponse
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import urlencode
 
 from onceward.admin.tracebacks import summary
+from onceward.errors import MissingDriver
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+    from onceward.dashboard.inputs import Given
 
 # A redirect names one of these, so that a link cannot put its own words on the page.
 _NOTICES = {
@@ -46,25 +49,43 @@ def problem(status: int, title: str, advice: str, detail: str = "") -> Page:
     return Page("problem", {"heading": title, "advice": advice, "detail": detail}, status)
 
 
-def link(request: Request, path: str, /, **query: object) -> str:
-    given = urlencode({name: value for name, value in query.items() if value})
-    return quote(request.scope.get("root_path", "").rstrip("/")) + path + f"?{given}" * bool(given)
+class Visit(NamedTuple):
+    """What a page needs to know of the request, and of whatever hosts the dashboard."""
+
+    root: str  # The path under which it is mounted, quoted, with no slash at its end.
+    query: "Given"
+    read_only: bool
+    may_see_payloads: bool = True
+    form_fields: Mapping[str, str] = {}  # Hidden in each form that makes a change.
+    exits: Sequence[tuple[str, str]] = ()  # The header's links to elsewhere: text and URL.
+    database: str | None = None  # Its name, if the host has several.
+
+    def link(self, path: str, /, **query: object) -> str:
+        given = urlencode({name: value for name, value in query.items() if value})
+        return self.root + path + f"?{given}" * bool(given)
+
+    def render(self, page: Page) -> str:
+        html = (
+            _templates()
+            .get_template(f"{page.template}.html")
+            .render(
+                page.values,
+                visit=self,
+                url=self.link,
+                read_only=self.read_only,
+                notice=notice(self.query) if page.status == 200 else "",
+                now=datetime.now(UTC),
+            )
+        )
+        return _VALUE_OR_INVISIBLE.sub(lambda found: found[1] or ascii(found[0])[1:-1], html)
 
 
-def render(request: Request, page: Page) -> HTMLResponse:
-    count = request.query_params.get("n", "")
-    notice = _NOTICES.get(request.query_params.get("done", ""), "").format(
+def notice(query: "Given | Mapping[str, Any]") -> str:
+    """What a change did, from the query of its redirect."""
+    count = str(query.get("n", ""))
+    return _NOTICES.get(query.get("done", ""), "").format(
         messages=plural(int(count) if count.isdecimal() and len(count) < 16 else 0, "message")
     )
-    html = _templates.get_template(f"{page.template}.html").render(
-        page.values,
-        url=partial(link, request),
-        read_only=request.scope["onceward.read_only"],
-        notice=notice if page.status == 200 else "",
-        now=datetime.now(UTC),
-    )
-    html = _VALUE_OR_INVISIBLE.sub(lambda found: found[1] or ascii(found[0])[1:-1], html)
-    return HTMLResponse(html, page.status)
 
 
 def plural(count: int, noun: str) -> str:
@@ -92,13 +113,23 @@ def relative(moment: datetime) -> str:
     return f"in {duration(seconds)}" if seconds > 0 else f"{duration(-seconds)} ago"
 
 
-_templates = Environment(
-    loader=PackageLoader("onceward.dashboard"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-_templates.filters.update(
-    number="{:,}".format, plural=plural, duration=duration, relative=relative, summary=summary
-)
+@cache
+def _templates() -> "Environment":
+    # Not at the top: Django's admin imports this module at every start, whoever has Jinja or not.
+    try:
+        from jinja2 import Environment, PackageLoader, StrictUndefined
+    except ModuleNotFoundError:
+        raise MissingDriver(
+            "The dashboard needs jinja2. Install Onceward's [django] or [dashboard] extra."
+        ) from None
+    templates = Environment(
+        loader=PackageLoader("onceward.dashboard"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(
+        number="{:,}".format, plural=plural, duration=duration, relative=relative, summary=summary
+    )
+    return templates

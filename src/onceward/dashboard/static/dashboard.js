@@ -46,7 +46,9 @@ function inUse(region) {
 
 // Replaces each live region that is not in use, and says whether any was held back.
 async function refresh() {
-  const response = await fetch(location.href, { signal: AbortSignal.timeout(15000) });
+  // Once a session has ended, Django redirects to its login page, which has none of the regions.
+  const options = { redirect: "error", signal: AbortSignal.timeout(15000) };
+  const response = await fetch(location.href, options);
   if (!response.ok) throw new Error(response.statusText);
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   let held = false;
