@@ -37,9 +37,10 @@ def test_each_order_is_taken_and_shipped_once(manage):
     manage("migrate")
     manage("shell", "-c", BUY)
     assert (
-        json.loads(manage("onceward_status", "--json").stdout)["queues"]["shipping"]["ready"] == 2
+        json.loads(manage("onceward", "status", "--json").stdout)["queues"]["shipping"]["ready"]
+        == 2
     )
-    shipped = manage("onceward_work", "shop.workers:worker", "--until-idle").stdout
+    shipped = manage("onceward", "work", "shop.workers:worker", "--until-idle").stdout
     assert shipped == "Shipped order 1\nShipped order 2\n"
 
 
@@ -53,5 +54,5 @@ def test_several_processes_share_the_queue(manage):
     manage("migrate")
     manage("shell", "-c", BUY)
     options = ["--until-idle", "--processes", "2", "--queues", "shipping", "--slots", "4"]
-    shipped = manage("onceward_work", "shop.workers:worker", *options).stdout
+    shipped = manage("onceward", "work", "shop.workers:worker", *options).stdout
     assert sorted(shipped.splitlines()) == ["Shipped order 1", "Shipped order 2"]

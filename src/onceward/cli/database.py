@@ -61,7 +61,7 @@ def open_briefly(url: "str | Store | None") -> "Database":
     # Only the last error is reported, not a warning for each attempt before it.
     logging.getLogger().addHandler(logging.NullHandler())
     policy = retry(on=(), attempts=2, deadline=2)  # The database's own errors are added.
-    # Django's management commands pass a store.
+    # `manage.py onceward` passes a store.
     location = url if isinstance(url, Store) else impatient(required(url))
     return Database(location, schema=chosen_schema.get(), connect_retry=policy)
 

@@ -3,7 +3,7 @@
 import typer
 
 from onceward.cli.database import DbOption, open_briefly
-from onceward.cli.failures import printable
+from onceward.cli.failures import printable, reword
 from onceward.cli.output import JsonObject, emit, emit_json
 from onceward.cli.status import ALERT
 
@@ -12,10 +12,13 @@ _COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 
 def doctor(as_json: JsonObject = False, db: DbOption = None) -> None:
     """Check the schema, durability, transactions and queues."""
+    from msgspec.structs import replace
+
     from onceward import Admin
 
     with open_briefly(db) as database:
         findings = Admin(database).doctor()
+    findings = [replace(f, remedy=f.remedy and reword.get()(f.remedy)) for f in findings]
     if as_json:
         emit_json({"findings": findings})
     else:

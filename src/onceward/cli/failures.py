@@ -1,6 +1,8 @@
 """Expected failures, as one line on stderr with no traceback and no password."""
 
 import sys
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import typer
@@ -13,10 +15,16 @@ from onceward.errors import OncewardError
 _DRIVERS = {
     "sqlite3": "Error",
     "psycopg": "Error",
+    "psycopg2": "Error",
     "pymysql": "Error",
+    "MySQLdb": "Error",
     "mssql_python": "Error",
     "pymongo.errors": "PyMongoError",
+    "django.db": "Error",
 }
+
+# Rewrites the commands that a text advises, where the CLI runs under another name.
+reword: ContextVar[Callable[[str], str]] = ContextVar("reword", default=str)
 
 
 class PlainFailures(TyperCommand):
@@ -27,7 +35,8 @@ class PlainFailures(TyperCommand):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         names = [param.name for param in self.params]
-        if "db" in names and self.name != "demo":  # The demo makes a schema of its own.
+        self.takes_database = "db" in names and self.name != "demo"  # The demo makes its own.
+        if self.takes_database:
             self.params.insert(names.index("db") + 1, schema_option())
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -61,7 +70,7 @@ def explain(error: Exception) -> str | None:
     if not isinstance(error, (OncewardError, *_driver_errors())):
         return None
     source = "" if isinstance(error, OncewardError) else "The database failed: "
-    return source + printable(" ".join(str(error).split()))
+    return source + printable(reword.get()(" ".join(str(error).split())))
 
 
 def printable(text: str) -> str:

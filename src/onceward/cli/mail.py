@@ -7,7 +7,7 @@ import typer
 
 from onceward.cli.database import DbOption, open_briefly
 from onceward.cli.failures import PlainFailures, printable
-from onceward.cli.output import JsonLines, emit
+from onceward.cli.output import JsonLines, emit, say
 
 if TYPE_CHECKING:
     from onceward.admin import LoggedMail
@@ -44,10 +44,9 @@ def log(
     if len(entries) > limit:
         typer.echo("There are older entries. Raise --limit to see them.", err=True)
     if not entries:
-        typer.echo(
+        say(
             "The log has no such mail. Mail that no relay has tried yet is not in it: see "
-            "`onceward status`. Settled mail is kept for 90 days after its last change.",
-            err=True,
+            "`onceward status`. Settled mail is kept for 90 days after its last change."
         )
 
 

@@ -1,11 +1,14 @@
 """The command that creates and upgrades the tables."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from onceward.cli.database import DbOption, chosen_schema, open_briefly, required
 from onceward.cli.output import emit
+
+if TYPE_CHECKING:
+    from onceward.stores.base import Store
 
 
 def migrate(
@@ -26,12 +29,15 @@ def migrate(
     typer.echo("Migrated." if changed else "Already up to date.", err=True)
 
 
-def _print_steps(url: str, start: int) -> None:
+def _print_steps(db: "str | Store", start: int) -> None:
     from onceward.stores import dialect_name, dialect_of
     from onceward.stores.migrations import LATEST, Migrations
 
     if start > LATEST:
         raise typer.BadParameter(f"The latest version is {LATEST}.", param_hint="--from")
-    dialect = dialect_of(dialect_name(url)).in_schema(chosen_schema.get())
+    if isinstance(db, str):
+        dialect = dialect_of(dialect_name(db)).in_schema(chosen_schema.get())
+    else:
+        dialect = db.dialect
     statements = dialect.part(Migrations).printed(start)
     emit("\n\n".join(f"{statement};" for statement in statements))

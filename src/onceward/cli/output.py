@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from onceward.cli.database import chosen_schema
-from onceward.cli.failures import printable
+from onceward.cli.failures import printable, reword
 from onceward.errors import OncewardError
 
 JsonLines = Annotated[bool, typer.Option("--json", help="Print a JSON object a line.")]
@@ -43,7 +43,7 @@ def emit_entry(title: str, *details: str) -> None:
 
 
 def say(text: str) -> None:
-    typer.echo(printable(text), err=True)
+    typer.echo(printable(reword.get()(text)), err=True)
 
 
 def command(*words: str) -> str:

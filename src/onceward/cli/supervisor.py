@@ -17,6 +17,7 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing.connection import Connection
+from pathlib import Path
 from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any
@@ -44,6 +45,7 @@ class _Child:
     def __init__(self, on_exit: Callable[[], None]) -> None:
         self.born = monotonic()
         self.started = False
+        self.outdated = False  # The code has changed, and it has been asked to stop.
         # Why it gave up, and the traceback if that helps.
         self.failure: tuple[str, str] | None = None
         self._sending = threading.Lock()
@@ -105,6 +107,8 @@ class Supervisor:
         self._stopping = False
         self._signals: list[int] = []
         self._failure: str | None = None
+        self._changed: list[Path] = []
+        self._has_reloaded = False
         # The numbers of those that have exited. Safe to put to from a signal handler.
         self._exits: SimpleQueue[int | None] = SimpleQueue()
 
@@ -120,6 +124,11 @@ class Supervisor:
                     child.process.wait()
         if self._failure:
             raise OncewardError(self._failure)
+
+    def reload(self, changed: Path) -> None:
+        """Replace each process, once its running calls have finished. Safe from any thread."""
+        self._changed.append(changed)
+        self._exits.put(None)
 
     @property
     def healthy(self) -> bool:
@@ -156,6 +165,17 @@ class Supervisor:
             self._stop()
         if exited:
             self._on_exit(exited)
+        if self._changed and not self._stopping:
+            self._reload()
+
+    def _reload(self) -> None:
+        changed, self._changed = self._changed, []
+        log.info("%s changed, reloading", changed[0])
+        self._has_reloaded = True
+        self._due = dict.fromkeys(self._due, 0.0)
+        for child in self._children.values():
+            child.outdated = True
+            child.ask("stop")
 
     def _start(self, number: int) -> None:
         try:
@@ -173,10 +193,13 @@ class Supervisor:
         if self._stopping:
             if status and child.started and not child.failure:
                 log.warning("Worker process %d %s while stopping", child.process.pid, how)
+        elif child.outdated:
+            self._due[number] = 0.0
         elif child.failure:
-            self._give_up(*child.failure)
-        elif not child.started and (status >= 0 or self._killed_starts[number] == _KILLED_STARTS):
-            self._give_up(f"A worker process {how} before it had started. Try without --processes.")
+            self._on_failure(number, *child.failure)
+        elif not child.started and (status >= 0 or self._killed_starts[number] >= _KILLED_STARTS):
+            advice = "" if self._has_reloaded else " Try without --processes."
+            self._on_failure(number, f"A worker process {how} before it had started.{advice}")
         elif status or not self._until_idle:
             steady = monotonic() - child.born > _STEADY
             delay = _FIRST_DELAY if steady else self._delays[number]
@@ -185,6 +208,16 @@ class Supervisor:
             self.restarts += 1
             pid = child.process.pid
             log.warning("Worker process %d %s; starting another in %.3g s", pid, how, delay)
+
+    def _on_failure(self, number: int, text: str, traceback: str = "") -> None:
+        if not self._has_reloaded:
+            self._give_up(text, traceback)
+            return
+        # The code is being edited, so the next change may mend it.
+        if math.inf not in self._due.values():
+            typer.echo(traceback, err=True, nl=False)
+            log.error("%s Waiting for the code to change.", text)
+        self._due[number] = math.inf
 
     def _give_up(self, text: str, traceback: str = "") -> None:
         self._failure = text

@@ -3,10 +3,11 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -28,6 +29,10 @@ if TYPE_CHECKING:
 
 # Whether running this process's command line again would run the same command.
 from_command_line = ContextVar("from_command_line", default=False)
+# In development: starts to call its argument with each file that changes, and `work` then reloads.
+watch_code: ContextVar[Callable[[Callable[[Path], None]], None] | None] = ContextVar(
+    "watch_code", default=None
+)
 
 UntilIdle = Annotated[
     bool, typer.Option("--until-idle", help="Exit once nothing is due or running.")
@@ -76,23 +81,20 @@ def work(
         os.environ[DB_VARIABLE] = db
     if schema := chosen_schema.get():
         os.environ[SCHEMA_VARIABLE] = schema
-    # Django's `call_command` may pass one text in place of the list.
-    listed = queues if isinstance(queues, str | None) else ",".join(queues)
-    names = None if listed is None else listed.replace(",", " ").split()
-    if processes is None:
-        _run(_load_worker(target, slots), until_idle, metrics_port, metrics_host, trace, names)
-        return
+    names = None if queues is None else ",".join(queues).replace(",", " ").split()
 
     from onceward.cli.supervised import Supervised
 
-    if (child := Supervised.adopt()) is None:
-        _supervise(processes, until_idle, metrics_port, metrics_host)
-        return
-    with child.reporting_failure():
-        child.worker = _load_worker(target, slots)
-        if metrics_port is not None:
-            _integration("prometheus").instrument()
-        _run(child.worker, until_idle, None, metrics_host, trace, names)
+    if child := Supervised.adopt():
+        with child.reporting_failure():
+            child.worker = _load_worker(target, slots)
+            if metrics_port is not None:
+                _integration("prometheus").instrument()
+            _run(child.worker, until_idle, None, metrics_host, trace, names)
+    elif processes is not None or (watch_code.get() and not until_idle):
+        _supervise(1 if processes is None else processes, until_idle, metrics_port, metrics_host)
+    else:
+        _run(_load_worker(target, slots), until_idle, metrics_port, metrics_host, trace, names)
 
 
 def _supervise(processes: int, until_idle: bool, port: int | None, host: str) -> None:
@@ -107,6 +109,8 @@ def _supervise(processes: int, until_idle: bool, port: int | None, host: str) ->
         )
     _log_to_stderr()
     supervisor = Supervisor(processes, until_idle)
+    if (watch := watch_code.get()) and not until_idle:
+        watch(supervisor.reload)
     with _serving(supervisor, port, host):
         supervisor.run()
 
@@ -227,7 +231,16 @@ def _integration(extra: str) -> ModuleType:
         ) from None
 
 
-def _load_worker(target: str, slots: int | None) -> "Worker":
+def _load_worker(target: "str | Worker", slots: int | None) -> "Worker":
+    # `manage.py onceward` passes the project's worker itself.
+    worker = _import_worker(target) if isinstance(target, str) else target
+    if slots is not None:
+        worker._set_slots(slots)
+    _log_to_stderr()
+    return worker
+
+
+def _import_worker(target: str) -> "Worker":
     from onceward import Worker
 
     module_name, _, name = target.partition(":")
@@ -247,9 +260,6 @@ def _load_worker(target: str, slots: int | None) -> "Worker":
     worker = getattr(module, name)
     if not isinstance(worker, Worker):
         raise ConfigurationError(f"{target} is a {type(worker).__name__}, not an onceward.Worker.")
-    if slots is not None:
-        worker._set_slots(slots)
-    _log_to_stderr()
     return worker
 
 

@@ -104,6 +104,7 @@ def drain(worker: Worker, *queues: str, delayed: bool = False) -> list[Message]:
 
     A relay runs only if its queue is named, since it sends to a real destination.
     """
+    worker._discover()
     for queue in set(queues) - worker._handlers.keys():
         raise ConfigurationError(unknown_name("handler for", queue, worker._handlers))
     handlers = {

@@ -158,7 +158,11 @@ class Worker:
         if engine := self._engine:
             engine.stop()
 
+    def _discover(self) -> None:
+        """Called before the handlers are read, for a framework that finds them by itself."""
+
     def _pick(self, queues: Iterable[str] | None) -> tuple[list[Handler], list[TableSource]]:
+        self._discover()
         for source in self._sources:
             if not source.moves and source.queue not in self._handlers:
                 raise ConfigurationError(

@@ -1,6 +1,10 @@
 from django.apps import AppConfig
+from django.core import checks
+from django.db.models.signals import post_migrate
 
 from onceward.integrations.django import reconnecting
+from onceward.integrations.django.checks import check_databases
+from onceward.integrations.django.permissions import create_permissions
 
 
 class OncewardConfig(AppConfig):  # type: ignore[misc]
@@ -9,3 +13,5 @@ class OncewardConfig(AppConfig):  # type: ignore[misc]
 
     def ready(self) -> None:
         reconnecting.listen()
+        checks.register(check_databases, checks.Tags.database)
+        post_migrate.connect(create_permissions, sender=self)
