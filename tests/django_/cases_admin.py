@@ -110,7 +110,8 @@ def test_each_database_with_our_tables_has_its_pages():
     form = {"queue": "events", "csrfmiddlewaretoken": token(client.get("/admin/"))}
     answer = client.post(f"{HOME}/databases/billing/queue/pause", form)
     assert answer.url == f"{HOME}/databases/billing/queue?queue=events&done=paused"
-    assert admin("billing").status()["events"].paused and not admin().status()
+    assert admin("billing").status()["events"].paused
+    assert not any(queue.paused for queue in admin().status().values())
     for path in "/databases/reports/", "/nothing", "/static/../app.py":
         assert client.get(HOME + path).status_code == 404
 
