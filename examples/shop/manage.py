@@ -1,9 +1,7 @@
-"""A shop that never oversells, and ships each order that it takes. See docs/django.md."""
-
 import os
 
 from django.core.management import execute_from_command_line
 
 if __name__ == "__main__":
-    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "shop.settings")
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings")
     execute_from_command_line()

@@ -1,12 +1,17 @@
-import onceward
-from onceward.integrations.django import database
-from shop.models import Order
+"""`manage.py onceward work` finds this module by its name."""
 
-worker = onceward.Worker(database())
+from django.conf import settings
+from django.core.mail import send_mail
+
+from onceward.integrations.django import worker
+from shop.models import Order, Parcel
+
+worker().relay("mail", settings.SMTP_URL)
 
 
-@worker.handler("shipping")
-def ship(message):
-    # A message can arrive twice, so the second update must find nothing to do.
-    if Order.objects.filter(pk=message.payload, shipped=False).update(shipped=True):
-        print(f"Shipped order {message.payload}")
+@worker().handler("shipping", transactional=True)
+def ship(tx, message):
+    """The parcel and the mail commit with the message's removal, so each order gets one of each."""
+    order = Order.objects.get(pk=message.payload)
+    Parcel.objects.create(order=order)
+    send_mail(f"Order {order.pk} has shipped", "It is on its way.", None, [order.email])

@@ -1,31 +1,50 @@
+import django.db.models.deletion
 from django.db import migrations, models
 
 
-def stock_up(apps, editor):
-    apps.get_model("shop", "Product").objects.create(name="teapot", stock=3)
-
-
 class Migration(migrations.Migration):
-    operations = (
+    initial = True
+
+    dependencies = []
+
+    operations = [
         migrations.CreateModel(
-            "Product",
-            [
-                ("name", models.CharField(primary_key=True, max_length=50, serialize=False)),
-                ("stock", models.PositiveIntegerField()),
-            ],
-        ),
-        migrations.CreateModel(
-            "Order",
-            [
+            name="Order",
+            fields=[
                 (
                     "id",
                     models.BigAutoField(
                         auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
                     ),
                 ),
-                ("product", models.ForeignKey("shop.Product", models.PROTECT)),
-                ("shipped", models.BooleanField(default=False)),
+                ("email", models.EmailField(max_length=254)),
             ],
         ),
-        migrations.RunPython(stock_up),
-    )
+        migrations.CreateModel(
+            name="Product",
+            fields=[
+                ("name", models.SlugField(primary_key=True, serialize=False)),
+                ("stock", models.PositiveIntegerField()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Parcel",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "order",
+                    models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, to="shop.order"),
+                ),
+            ],
+        ),
+        migrations.AddField(
+            model_name="order",
+            name="product",
+            field=models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, to="shop.product"),
+        ),
+    ]
