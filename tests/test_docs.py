@@ -93,7 +93,7 @@ AFTER = {
     "detectors.md": "assert billing(BillingError('slow_down')) and not billing(BillingError('no'))",
     "django.md": """
 assert withdraw(Account.objects.create(balance=100).pk, 10) == 90
-worker.run(until_idle=True)
+worker().run(until_idle=True)
 assert Entry.objects.get().amount == 10
 """,
     "mail-composing.md": "send_invoice(b'%PDF'); assert onceward.Admin(db).status()['mail'].ready",
@@ -103,9 +103,10 @@ assert onceward.Admin(db).mail.log("ada@example.org")[0].state == "accepted"
 """,
     "migrating.md": """
 import onceward.testing
+from onceward.integrations.django import database
 fetch_rates()
 place_order("ada")
-assert len(onceward.testing.drain(worker)) == 1
+assert len(onceward.testing.drain(worker())) == 1
 onceward.testing.assert_enqueued(database(), "mail", count=1)
 """,
     "retrying.md": "import asyncio; assert not asyncio.run(wait_for(1)).pending",

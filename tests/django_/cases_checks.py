@@ -26,6 +26,13 @@ def test_a_database_that_the_router_keeps_us_out_of_is_not_checked():
     assert found("reports") == []
 
 
+def test_missing_tables_are_reported(monkeypatch, tmp_path):
+    (tmp_path / "empty.db").touch()
+    monkeypatch.setitem(connections["billing"].settings_dict, "NAME", tmp_path / "empty.db")
+    [warning] = found("billing")
+    assert (warning.id, warning.msg) == ("onceward.schema", "This database has no Onceward tables.")
+
+
 def test_a_database_that_cannot_be_read_is_a_warning_too(monkeypatch, tmp_path):
     (tmp_path / "junk").write_text("This is not a database. " * 100)
     monkeypatch.setitem(connections["billing"].settings_dict, "NAME", tmp_path / "junk")

@@ -28,7 +28,7 @@ def test_each_order_is_taken_confirmed_and_shipped_once(url, tmp_path):
 
     with FaultProxy(url) as proxy, MailServer() as smtp:
         shop = Example("shop", tmp_path, DATABASE_URL=proxy.url, SMTP_URL=smtp.url)
-        shop.run("manage.py", "migrate")
+        assert "WARNING" not in shop.run("manage.py", "migrate")
         user = "--username=ada", "--email=ada@example.org", "--noinput"
         shop.run("manage.py", "createsuperuser", *user, **ADMIN)
 

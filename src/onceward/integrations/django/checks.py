@@ -1,10 +1,12 @@
 """Reports what `onceward doctor` finds, as system checks."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from django.core import checks
 from django.db import connections, router
+from django.db.migrations.executor import MigrationExecutor
 
 from onceward import Database, retry
 from onceward.admin import Admin, Finding
@@ -36,9 +38,19 @@ def check_databases(databases: Iterable[str] | None = None, **_: Any) -> list[An
     ]
 
 
+def _is_about_to_migrate(alias: str) -> bool:
+    """It would be odd for `migrate` to advise running it. Django does not tell a check who asks."""
+    if sys.argv[1:2] != ["migrate"]:
+        return False
+    executor = MigrationExecutor(connections[alias])
+    return bool(executor.migration_plan(executor.loader.graph.leaf_nodes("onceward")))
+
+
 def _examine(alias: str) -> Iterator[Finding]:
     briefly = retry(on=(), attempts=1)
     try:
+        if _is_about_to_migrate(alias):
+            return
         with Database(DjangoStore(alias), connect_retry=briefly) as database:
             yield from Admin(database).doctor()
     except Exception as error:  # Whatever it is, the command that runs the checks must go on.
