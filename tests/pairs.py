@@ -1,6 +1,7 @@
 """The pairs of a store and an interface that the conformance suite runs through."""
 
 import gc
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
@@ -72,6 +73,10 @@ class SqlAlchemy(Url):
         from sqlalchemy import make_url
 
         url = make_url(url).set(drivername=f"{self.store}+{self.driver}")
+        if self.driver == "pyodbc":
+            odbc = os.environ.get("ONCEWARD_TEST_ODBC_DRIVER", "ODBC Driver 18 for SQL Server")
+            version = {"tds_version": "7.4"} if odbc == "FreeTDS" else {}
+            return url.update_query_dict({"driver": odbc} | version)
         # The fault proxy reads the wire, and asyncpg has a name of its own for `sslmode`.
         return url.set(query={"ssl": "disable"}) if self.driver == "asyncpg" else url
 
@@ -143,6 +148,7 @@ _THROUGH_ORMS = [
     SqlAlchemy("postgresql", driver="asyncpg", forms=("async",), lacks=("composed SQL", "scripts")),
     SqlAlchemy("sqlite", driver="pysqlite", forms=("sync",)),
     SqlAlchemy("sqlite", driver="aiosqlite", forms=("async",)),
+    SqlAlchemy("mssql", driver="pyodbc", forms=("sync",)),
     Django("postgresql"),
     Django("sqlite"),
 ]

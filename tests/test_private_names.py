@@ -53,6 +53,18 @@ def test_sqlalchemy_says_how_far_a_pool_may_overflow():
     assert sqlalchemy_private.max_overflow(engine.pool) == 7
 
 
+def test_sqlalchemy_runs_one_checkout_on_a_substitute():
+    engine = create_engine("sqlite://")
+    with closing(sqlite3.connect(":memory:")) as other, engine.connect() as connection:
+        other.execute("pragma user_version = 7")
+        pooled, first = connection.connection, connection.connection.dbapi_connection
+        sqlalchemy_private.substitute(pooled, other)
+        assert connection.exec_driver_sql("pragma user_version").scalar() == 7
+        sqlalchemy_private.substitute(pooled, first)
+        assert connection.exec_driver_sql("pragma user_version").scalar() == 0
+    engine.dispose()
+
+
 def test_sqlalchemy_fires_a_sessions_event_on_request():
     heard = []
     with closing(Session()) as session:

@@ -2,7 +2,9 @@ import pytest
 
 from tests.backends import STORES
 
-collect_ignore = [] if "mssql" in STORES else ["test_server.py", "test_own_sql.py"]
+collect_ignore = (
+    [] if "mssql" in STORES else ["test_server.py", "test_own_sql.py", "test_engine.py"]
+)
 
 
 @pytest.fixture

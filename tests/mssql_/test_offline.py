@@ -123,7 +123,7 @@ def test_a_database_that_is_not_ready_is_told_from_a_wrong_password(monkeypatch,
             raise from_mssql_python(18456, "Login failed for user 'app'.", "28000")
         return io.StringIO()
 
-    monkeypatch.setattr("onceward.stores.mssql.session.Raw", connect)
+    monkeypatch.setattr("onceward.stores.mssql.own_session.Raw", connect)
     store = open_store("mssql://app:a%7D%3BDatabase%3D%7Bb@127.0.0.1/shop")
     assert (store.fault(error_of(store.connect)) is Fault.UNAVAILABLE) is password_is_right
     assert targets[1] | {"database": "shop"} == targets[0]

@@ -62,6 +62,8 @@ class Origin(NamedTuple):
     look: Look | None = None
     role: str | None = None
     foreign_keys: bool = False
+    # Opens a DB-API connection as the lender does, for us to keep.
+    connect: Callable[[], Any] | None = None
 
 
 class Borrowing(Part):
@@ -106,6 +108,9 @@ class Borrowing(Part):
 
     def fault(self, error: BaseException) -> Fault | None:
         raise NotImplementedError
+
+    def wait(self, error: Exception) -> float | None:
+        return None
 
     def is_lock_timeout(self, error: BaseException) -> bool:
         """Whether it is a transient error that a rollback to a savepoint gets over."""

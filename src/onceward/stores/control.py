@@ -29,7 +29,14 @@ class Control(ABC):
     spoilt = False
     # Set by `follow_driver`, if the driver also reports what an ORM runs on it.
     hears_orm = False
+    # What the ORM and the function use in place of the driver's connection, if that has no hooks.
+    stand_in: Any = None
     _unfollow: Callable[[], object] | None = None
+
+    @property
+    def may_have_committed(self) -> bool:
+        """Whether the function's last SQL may have committed unseen, and the receipt with it."""
+        return False
 
     @abstractmethod
     def begin(self, execute: Execute, mode: Mode, token: str) -> None: ...
@@ -37,6 +44,10 @@ class Control(ABC):
     @abstractmethod
     def begin_own(self, execute: Execute, calls: Sequence[AnyCall]) -> None:
         """Begin a transaction that will hold these calls and no function."""
+
+    def run(self, run: Callable[[AnyCall], Rows], call: AnyCall) -> Rows:
+        """Run a call of ours. `run` is the lender's way."""
+        return run(call)
 
     def retag(self, execute: Execute) -> None:  # noqa: B027
         """The application's listeners have run, and may have overwritten what `begin` set."""
@@ -69,6 +80,9 @@ class Control(ABC):
     @abstractmethod
     def close(self) -> None:
         """Let go of what `abort` needs. Call this before closing the connection."""
+
+    def let_go(self) -> None:  # noqa: B027
+        """End `stand_in`. Unless `restore` has run, this closes the driver's connection."""
 
     @abstractmethod
     def follow_driver(self) -> None:

@@ -46,6 +46,7 @@ def is_deadlock(error: BaseException) -> bool:
         "40P01" in (getattr(link, "sqlstate", None), getattr(link, "pgcode", None))
         or link.args[:1] == (1213,)
         or getattr(link, "native_error", None) == 1205
+        or (link.args[:1] == ("40001",) and " (1205) (SQL" in str(link))  # pyodbc
         for link in causes(error)
     )
 

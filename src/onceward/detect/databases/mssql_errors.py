@@ -54,10 +54,14 @@ def mssql_fault(error: BaseException) -> Fault | None:
     return Fault.UNAVAILABLE if numbers & _TRANSPORT or any(map(_link_failed, reports)) else None
 
 
+def mssql_numbers(error: BaseException) -> set[int | None]:
+    """The server's number for each diagnostic in the error."""
+    return {report.number for report in _read(error)}
+
+
 def mssql_wait(error: BaseException) -> float | None:
     """The seconds that Azure SQL asks a throttled client to wait."""
-    busy = any(report.number == _SERVICE_BUSY for report in _read(error))
-    return _SERVICE_BUSY_WAIT if busy else None
+    return _SERVICE_BUSY_WAIT if _SERVICE_BUSY in mssql_numbers(error) else None
 
 
 def _is_babelfish_conflict(report: _Report) -> bool:

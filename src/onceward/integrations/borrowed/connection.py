@@ -27,8 +27,12 @@ class BorrowedConnection(Connection):
     _fate: State | None = None
 
     def __init__(self, route: Route) -> None:
-        self.raw, self._route = route.raw, route
         self._control = route.dialect.part(Borrowing).control(route.raw)
+        self.raw, self._route = self._control.stand_in or route.raw, route
+
+    @property
+    def may_have_committed(self) -> bool:
+        return self._control.may_have_committed
 
     @abstractmethod
     def _locate(self) -> None:
@@ -110,7 +114,7 @@ class BorrowedConnection(Connection):
             self._locate()
             self._located = True
         try:
-            rows = self._route.run(call)
+            rows = self._control.run(self._route.run, call)
         except Exception as error:
             if is_refusal(error):
                 raise Refused from None

@@ -32,6 +32,9 @@ class BorrowedStore(Store):
     def fault(self, error: BaseException) -> Fault | None:
         return self.borrowing.fault(error)
 
+    def wait(self, error: Exception) -> float | None:
+        return self.borrowing.wait(error)
+
     def needs_replay(self, error: Exception) -> bool:
         return not self.borrowing.is_lock_timeout(error) and super().needs_replay(error)
 

@@ -39,6 +39,8 @@ def report_error(context: ExceptionContext) -> None:
         error = context.sqlalchemy_exception or context.original_exception
         if isinstance(error, Exception):
             control.failed(error)
+        if control.stand_in:  # Its thread may still be in the driver, so only it may close that.
+            context.is_disconnect &= isinstance(error, Exception)
 
 
 class EngineConnection(BorrowedConnection):
@@ -55,8 +57,11 @@ class EngineConnection(BorrowedConnection):
     ) -> None:
         super().__init__(route_of(connection, dialect))
         self._connection, self._sessions, self._bind = connection, sessions, bind or connection
-        dbapi: Any = connection.connection.dbapi_connection
-        self._dbapi = dbapi
+        self._pooled = connection.connection
+        self._dbapi: Any = self._control.stand_in or self._pooled.dbapi_connection
+        if self._control.stand_in:
+            private.substitute(self._pooled, self._dbapi)
+            self._listen()
         self._is_asyncpg = connection.dialect.driver == "asyncpg"
         self._was_autocommit = self._control.driver_may_begin and self._dbapi.autocommit
         self._nested: list[SessionTransaction] = []
@@ -154,6 +159,8 @@ class EngineConnection(BorrowedConnection):
                         self._set_autocommit(True)
                     restored = True
         finally:
+            if control.stand_in:
+                self._withdraw_stand_in(restored)
             if not restored and not connection.closed:
                 connection.invalidate()
             self._end_session()
@@ -161,6 +168,13 @@ class EngineConnection(BorrowedConnection):
 
     def discard(self) -> None:
         self.close(reusable=False)
+
+    def _withdraw_stand_in(self, restored: bool) -> None:
+        if restored:
+            private.substitute(self._pooled, self._route.raw)
+        elif self._pooled.is_valid:
+            self._pooled.detach()  # Or the pool would close it here, and wait for a silent server.
+        self._control.let_go()
 
     def _locate(self) -> None:
         locate(self._route, self._connection.engine)

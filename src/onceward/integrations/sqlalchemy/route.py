@@ -79,6 +79,18 @@ def look(engine: Engine, sql: str, read: Callable[[Rows, Any], Any]) -> Any:
         return thread.submit(connect_and_read).result()
 
 
+def connect_apart(engine: Engine) -> Any:
+    """A new DB-API connection, opened as the engine opens its own, that belongs to no pool."""
+
+    def connect() -> Any:
+        pooled = engine.pool.recreate().connect()
+        pooled.detach()
+        return pooled.dbapi_connection
+
+    with ThreadPoolExecutor(1) as thread:  # As in `look`.
+        return thread.submit(connect).result()
+
+
 def _execute(connection: Connection, step: Step) -> Rows:
     try:
         result = connection.exec_driver_sql(step.sql, step.params if step.many else [step.params])

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection, QueuePool
+from sqlalchemy import Connection, PoolProxiedConnection, QueuePool
 from sqlalchemy.orm import Session
 
 # `event.contains` asks about one function. Only `dispatch` says whether there is any listener.
@@ -26,6 +26,11 @@ def listeners_of(session: Session, event: str) -> Callable[[], object]:
 def max_overflow(pool: QueuePool) -> int:
     """Negative if it has no limit."""
     return pool._max_overflow
+
+
+def substitute(pooled: PoolProxiedConnection, dbapi: Any) -> None:
+    """Have this checkout use another DB-API connection. The pool's own record keeps the first."""
+    pooled.dbapi_connection = dbapi
 
 
 def owners_of(mutable: Any) -> Any:

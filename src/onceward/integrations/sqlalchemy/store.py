@@ -1,7 +1,6 @@
 """The store behind `Database(engine)` and `AsyncDatabase(async_engine)`."""
 
 import os
-import sqlite3
 from functools import partial
 
 from sqlalchemy import Engine, QueuePool, event
@@ -18,7 +17,7 @@ from onceward.integrations.sqlalchemy.connection import (
 )
 from onceward.integrations.sqlalchemy.makers import Sessions
 from onceward.integrations.sqlalchemy.objects import remember_objects
-from onceward.integrations.sqlalchemy.route import look
+from onceward.integrations.sqlalchemy.route import connect_apart, look
 from onceward.integrations.sqlalchemy.sqlalchemy_private import max_overflow
 from onceward.stores import SCHEMES
 from onceward.stores.base import Store
@@ -26,7 +25,6 @@ from onceward.stores.borrowing import Origin
 
 
 class EngineStore(BorrowedStore):
-    error = (SQLAlchemyError, sqlite3.Error)
     remember = staticmethod(remember_objects)
 
     def __init__(self, given: object) -> None:
@@ -46,9 +44,12 @@ class EngineStore(BorrowedStore):
                 f"An engine must use one of {', '.join(known)}; got {engine.name}+{engine.driver}."
             )
         super().__init__(engine.name)
+        # Some of our statements run on the driver's own cursor.
+        self.error = (SQLAlchemyError, engine.dialect.loaded_dbapi.Error)
         self._engine, self._pid = engine, os.getpid()
         args, options = engine.dialect.create_connect_args(engine.url)
-        self._origin = Origin(args, dict(options), partial(look, engine))
+        connect = partial(connect_apart, engine)
+        self._origin = Origin(args, dict(options), partial(look, engine), connect=connect)
         # Now, to refuse a database that only this engine can reach.
         self._file = None if self.remote else self.borrowing.own_store(self._origin)
         if not event.contains(engine.dialect, "handle_error", report_error):

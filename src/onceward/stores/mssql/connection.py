@@ -7,22 +7,18 @@ from functools import partial
 from typing import Any
 from uuid import uuid4
 
-import mssql_python
-
+from onceward.detect.databases.mssql_errors import mssql_numbers
 from onceward.errors import ConfigurationError, TransactionEnded, TransactionError
 from onceward.runtime.watchdog import time_limit
 from onceward.stores._sync.connection import Connection
 from onceward.stores.base import REPLY_TIMEOUT, Mode, Refused, State
 from onceward.stores.calls import AnyCall, Rows
-from onceward.stores.mssql import batches
+from onceward.stores.mssql import batches, faults
 from onceward.stores.mssql.dialect import MssqlDialect
 from onceward.stores.mssql.operations import session as own
 from onceward.stores.mssql.results import Results, ResultSet
-from onceward.stores.mssql.session import Session, number_of
+from onceward.stores.mssql.session import Session
 from onceward.stores.operations.transactions import receipts
-
-# What our own statements throw.
-_REFUSED, _ENDED, _NO_SNAPSHOT_READS = 50701, 50702, 50703
 
 _LEVELS = {"repeatable read": "snapshot", "serializable": "serializable"}
 # Nested twice, so that a stray COMMIT in a procedure only ends the inner one. Implicit transactions
@@ -35,8 +31,8 @@ _RESET = (
     "set implicit_transactions off; set lock_timeout -1; set rowcount 0; "
     "set transaction isolation level read committed;"
 )
-COMMIT = f"COMMIT; COMMIT; {_RESET}"
-ROLLBACK = f"if @@trancount > 0 rollback; {_RESET}"
+COMMIT = "COMMIT; COMMIT;"
+ROLLBACK = "if @@trancount > 0 rollback;"
 # XACT_ABORT alone would let the batch go on after a statement that fails to compile.
 ATOMIC = (
     "set xact_abort on; begin try begin transaction; {calls} commit; end try "
@@ -49,13 +45,19 @@ _CALLS_PER_REQUEST = 50
 
 
 class MssqlConnection(Connection):
+    _default_level = "read committed"
+    # What follows COMMIT and ROLLBACK.
+    _reset = _RESET
+    # What runs ahead of the first procedure, to show later that the session was reset.
+    _marks: Sequence[AnyCall] = (own.mark_session(),)
+
     def __init__(self, session: Session, dialect: MssqlDialect) -> None:
         self._session, self._dialect = session, dialect
         self.raw = session.raw
         self._mode = Mode()
         self._token = ""  # Empty between transactions.
-        # Whether a statement has failed since the last rollback to a savepoint.
-        self._failed = False
+        # The first error since the last rollback to a savepoint.
+        self._failure: BaseException | None = None
         self._depth = 0
         # The function's own savepoints: its name for each, ours, and the depth of tx.savepoint().
         self._saved: list[tuple[str, str, int]] = []
@@ -79,7 +81,7 @@ class MssqlConnection(Connection):
                 self._session.send(*self._dialect.invocation(own.check_snapshot_reads()))
         except BaseException as error:
             self.close()
-            if number_of(error) == _NO_SNAPSHOT_READS:
+            if faults.NO_SNAPSHOT_READS in mssql_numbers(error):
                 raise ConfigurationError(
                     "Onceward needs snapshot reads, so that an open transaction holds up no "
                     "worker. Run ALTER DATABASE CURRENT SET READ_COMMITTED_SNAPSHOT ON while "
@@ -95,6 +97,9 @@ class MssqlConnection(Connection):
                     "Under EXECUTE AS, Onceward's statements could reach another schema's tables. "
                     "Run REVERT first."
                 )
+            if self._early_receipt:
+                again = own.write_receipt_early(self._token)
+                calls = tuple(again if c.is_of(receipts.write_receipt) else c for c in calls)
             return self._run_in_parts(calls)
         if calls[0].is_of(receipts.end_session):  # KILL is refused inside a transaction.
             self._session.send(*self._dialect.invocation(calls[0]))
@@ -112,25 +117,27 @@ class MssqlConnection(Connection):
         return results
 
     def begin(self, mode: Mode, token: str) -> None:
-        self._mode, self._token, self._failed, self._depth = mode, token, False, 0
+        self._mode, self._token, self._failure, self._depth = mode, token, None, 0
         self._saved = []
         self._early_receipt = self._has_receipt = self._unchecked = False
         # With a parameter the batch would be a procedure, which may not leave a transaction open.
         tag, _ = self._dialect.invocation(own.tag_transaction(token), marker=f"'{token}'")
-        level = _LEVELS.get(mode.isolation or "", "read committed")
+        level = (
+            _LEVELS.get(mode.isolation, "read committed") if mode.isolation else self._default_level
+        )
         self._send(BEGIN.format(level=level, tag=tag))
 
     def execute(self, sql: Any, params: Any) -> Results:
-        return self._execute(sql, params, many=False)
+        return Results(self._execute(sql, params))
 
     def executemany(self, sql: Any, rows: Iterable[Any]) -> Results:
-        return self._execute(sql, list(rows), many=True)
+        return Results(self._execute(sql, list(rows), many=True))
 
-    def _execute(self, sql: str, params: Any, *, many: bool) -> Results:
+    def _execute(self, sql: str, params: Any, **options: Any) -> list[ResultSet]:
         with self._watching(sql) as admitted:
-            sets = self._send(admitted, params, many=many, timeout=self._mode.statement_timeout)
+            sets = self._send(admitted, params, timeout=self._mode.statement_timeout, **options)
         self.flush()
-        return Results(sets)
+        return sets
 
     def flush(self) -> None:
         if self._unchecked:
@@ -149,7 +156,7 @@ class MssqlConnection(Connection):
             # Write the receipt first. If the batch commits and then fails, the receipt is the only
             # sign that its work was not rolled back.
             if not self._has_receipt:
-                self._run(GUARDED, [own.write_receipt_early(self._token), own.mark_session()])
+                self._run(GUARDED, [own.write_receipt_early(self._token), *self._marks])
                 self._early_receipt = self._has_receipt = True
             self._unchecked = True
         if batch.saves:
@@ -209,31 +216,36 @@ class MssqlConnection(Connection):
         self._depth -= 1
         if roll_back:  # This fails if the server has doomed or undone the whole transaction.
             self._send(f"rollback transaction {name}_{self._depth};")
-            self._failed = self._has_receipt = False
+            self._failure, self._has_receipt = None, False
         if not self._depth:
             self._send("set xact_abort on;")
 
     def state(self) -> State:
         if self.raw.ended or (self.raw.closed and not self._session.lost):
             return State.ENDED
-        return State.FAILED if self._failed else State.OPEN
+        return State.FAILED if self._failure else State.OPEN
 
     def commit(self, calls: Sequence[AnyCall], wake: Collection[str] = ()) -> None:
+        self.finish(*calls)
+        self.send_commit()
+
+    def finish(self, *calls: AnyCall) -> None:
+        """Check that the transaction is still ours, and run its last calls."""
         self._check_usable()
         self._revert()
-        if self._early_receipt:
-            again = own.write_receipt_early(self._token)
-            calls = [again if call.is_of(receipts.write_receipt) else call for call in calls]
         self.run(own.check_transaction(self._token), *calls)
+
+    def send_commit(self) -> None:
+        ending = ROLLBACK if self._mode.read_only else COMMIT
         try:
-            self._session.send(ROLLBACK if self._mode.read_only else COMMIT, cancellable=False)
+            self._session.send(f"{ending} {self._reset}", cancellable=False)
         except BaseException:
             self._session.lost = True  # It may have committed, so the receipt must decide.
             raise
         self._leave_transaction()
 
     def rollback(self) -> None:
-        self._session.send(ROLLBACK)
+        self._session.send(f"{ROLLBACK} {self._reset}")
         self._revert()
         token, self.raw.ended = self._token, False
         self._leave_transaction()
@@ -265,7 +277,9 @@ class MssqlConnection(Connection):
         return False
 
     def _check_usable(self) -> None:
-        if self._failed and not self._session.lost:
+        if self._failure and not self._session.lost:
+            if faults.fault_of(self._failure):
+                raise self._failure  # The function caught it, and a replay may still mend it.
             raise TransactionError(
                 "An earlier error aborted the transaction, so its work was undone. "
                 "Let the error propagate, or catch it outside tx.savepoint()."
@@ -284,10 +298,10 @@ class MssqlConnection(Connection):
         params = [param for _, bound in invocations for param in bound]
         try:
             sets = self._send(template.format(calls=batch), params)
-        except mssql_python.Error as error:
-            if number_of(error) == _REFUSED:
+        except Exception as error:
+            if faults.REFUSED in mssql_numbers(error):
                 raise Refused from None
-            if number_of(error) == _ENDED:
+            if faults.ENDED in mssql_numbers(error):
                 self.raw.ended = True
                 raise TransactionEnded from None
             raise
@@ -308,6 +322,6 @@ class MssqlConnection(Connection):
     def _send(self, sql: str, params: Any = None, **options: Any) -> list[ResultSet]:
         try:
             return self._session.send(sql, params, **options)
-        except BaseException:
-            self._failed = True
+        except BaseException as error:
+            self._failure = self._failure or error
             raise

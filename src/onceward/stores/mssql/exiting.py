@@ -11,13 +11,9 @@ from contextlib import contextmanager
 import mssql_python  # noqa: F401  (Its exit handler must be registered first, to run after ours.)
 
 from onceward.runtime.forking import on_fork
+from onceward.stores.mssql.faults import Abandoned
 
 _MAX_WAIT = 5.0
-
-
-class Abandoned(ConnectionError):
-    def __init__(self) -> None:
-        super().__init__("The connection to SQL Server was lost or given up.")
 
 
 class _Gate:

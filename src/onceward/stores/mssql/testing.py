@@ -28,12 +28,13 @@ class MssqlTesting(Testing):
         drop()
 
     def execute(self, store: Any, sql: str) -> Any:
-        from onceward.stores.mssql.session import Session
-
         # The store's connections refuse `master`, which reads no snapshots, and any SQL between
         # transactions.
-        with closing(Session(store._target)) as session:
+        with closing(store.log_in()) as session:
             return session.send(sql)
 
     def leave_as_failed(self, connection: Any, code: Any, undoes_all: bool) -> None:
-        connection._failed = True  # After any error, since our sessions set XACT_ABORT.
+        if control := getattr(connection, "_control", None):  # It is an ORM's.
+            connection = control._connection
+        # After any error, since our sessions set XACT_ABORT.
+        connection._failure = Exception(f"Error {code}")
