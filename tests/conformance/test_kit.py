@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 from onceward import Worker
-from onceward.testing import assert_enqueued, drain, enqueued
+from onceward.testing import assert_enqueued, drain, enqueued, reset
 
 
 @dataclass
@@ -75,3 +75,20 @@ def test_drain_calls_on_the_tests_thread_without_rates_timeouts_or_retries(db):
         drain(worker)
     assert calls == [([number], threading.current_thread()) for number in range(3)]
     assert [(message.payload, message.attempt) for message in enqueued(db)] == [(2, 1), (3, 1)]
+
+
+def test_reset_leaves_nothing_of_an_earlier_test(db):
+    def place(tx):
+        tx.enqueue("events", "dead", key="a", dedupe="first")
+        tx.enqueue("events", 1, delay=3600)
+        tx.enqueue("unserved", 2)
+
+    worker = Worker(db)
+    worker.handler("events", type=int)(lambda message: None)
+    db.run(place, once="order")
+    worker.run(until_idle=True)
+    reset(db)
+    assert enqueued(db) == []
+    db.run(place, once="order")
+    db.run(lambda tx: tx.enqueue("events", 3, key="b"))
+    assert [message.payload for message in enqueued(db)] == ["dead", 2, 3, 1]

@@ -138,8 +138,8 @@ def test_a_transaction_begun_in_place_of_ours_is_not_committed():
     assert totals() == (100, 0)
 
 
-@pytest.mark.parametrize("outer", [transaction.atomic, atomic])
-def test_it_refuses_to_run_inside_another_block(outer):
+@pytest.mark.parametrize("outer", [transaction.atomic, atomic(using="other")])
+def test_it_refuses_to_run_inside_a_plain_block_or_another_databases(outer):
     with pytest.raises(onceward.TransactionError, match="atomic"):
         outer(atomic(withdraw))()
     assert totals() == (100, 0)

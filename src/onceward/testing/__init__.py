@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from onceward.testing.cuts import ArmedCut as ArmedCut
     from onceward.testing.cuts import Cut as Cut
+    from onceward.testing.databases import reset as reset
     from onceward.testing.databases import temporary_database as temporary_database
     from onceward.testing.driver_errors import database_error as database_error
     from onceward.testing.injection import inject as inject
@@ -23,7 +24,7 @@ else:
         globals(),
         {
             "cuts": "ArmedCut Cut",
-            "databases": "temporary_database",
+            "databases": "reset temporary_database",
             "driver_errors": "database_error",
             "injection": "inject replaying",
             "proxy": "FaultProxy",

@@ -1,4 +1,4 @@
-"""A database that lasts for one test."""
+"""A database that lasts for one test, or is emptied after it."""
 
 import re
 from collections.abc import Iterator
@@ -8,10 +8,29 @@ from urllib.parse import quote, unquote, urlsplit
 from uuid import uuid4
 
 from onceward.stores import dialect_name, dialect_of, open_store
+from onceward.stores.calls import calls_of
+from onceward.stores.operations.contents import Contents
 from onceward.stores.testing import Testing
-from onceward.transactions import Database
+from onceward.testing.orms import view_of
+from onceward.transactions import AsyncDatabase, Database, Transaction
 
 _NAMES_DATABASE = re.compile(r"\s*(db|dbname|database)\s*=", re.I)
+# All but those that hold the version, and the receipts, by which the reset itself commits once.
+_TABLES = (
+    *("messages", "delayed", "parked", "holds", "dedupe", "once", "batches", "ledgers"),
+    *("mail", "suppressed", "pauses", "rates", "activity", "claims", "lanes", "members", "workers"),
+)
+
+
+def reset(db: Database | AsyncDatabase) -> None:
+    """Empty Onceward's tables: messages, keys, pauses, the mail log and all. Stop workers first."""
+
+    def empty(tx: Transaction) -> None:
+        for table in _TABLES:
+            tx._fetch(calls_of(Contents, table).delete_all())
+
+    with view_of(db) as view:
+        view.run(empty)
 
 
 @contextmanager

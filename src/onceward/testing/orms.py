@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from typing import Any
 
 from onceward.testing.driver_errors import DRIVERS
+from onceward.transactions import AsyncDatabase, Database
 
 
 def django_wrapper(store: Any) -> Any:
@@ -14,6 +16,12 @@ def django_wrapper(store: Any) -> Any:
     from django.db import connections
 
     return connections[store._alias]
+
+
+def view_of(db: Database | AsyncDatabase) -> Database:
+    """Django's own connection sees what a TestCase has not committed."""
+    store = db._store if django_wrapper(db._store) else db._store.native()
+    return Database(copy(store))  # A store of its own, which no injected fault is aimed at.
 
 
 def driver_of(store: Any) -> str:

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import Context
-from copy import copy
 from datetime import date
 from numbers import Number
 from typing import Any
@@ -27,7 +26,7 @@ from onceward.stores.operations.contents import (
     all_in_lanes,
     all_parked,
 )
-from onceward.testing.orms import django_wrapper
+from onceward.testing.orms import django_wrapper, view_of
 from onceward.transactions import AsyncDatabase, Database, Transaction
 from onceward.worker import Worker
 from onceward.worker.execution.calling import argument_of, function_of
@@ -46,7 +45,7 @@ def enqueued(db: Database | AsyncDatabase, queue: str | None = None) -> list[Mes
     """The messages of `queue`, or of all queues, delayed and dead ones included."""
     if queue is not None:
         check_queue(queue)
-    with _view(db) as view:
+    with view_of(db) as view:
         return [_message(row) for _, row in view.run(_read, _TABLES) if queue in (None, row.queue)]
 
 
@@ -113,7 +112,7 @@ def drain(worker: Worker, *queues: str, delayed: bool = False) -> list[Message]:
         if queue in queues or not (queues or handler.destination)
     }
     handled: list[Message] = []
-    with _view(worker._db) as view, _calling(worker, handlers) as call:
+    with view_of(worker._db) as view, _calling(worker, handlers) as call:
         for _ in range(_MAX_ROUNDS):
             rows = _live(view.run(_read, _TABLES if delayed else _TABLES[:2]))
             if not (due := [(table, row) for table, row in rows if row.queue in handlers]):
@@ -123,12 +122,6 @@ def drain(worker: Worker, *queues: str, delayed: bool = False) -> list[Message]:
                 view.run(Transaction._fetch, table.delete_by_id(row.id))
                 handled.append(_message(row))
     raise AssertionError(f"The handlers still enqueue more after {_MAX_ROUNDS:,} rounds.")
-
-
-def _view(db: Database | AsyncDatabase) -> Database:
-    """Django's own connection sees what a TestCase has not committed."""
-    store = db._store if django_wrapper(db._store) else db._store.native()
-    return Database(copy(store))  # A store of its own, which no injected fault is aimed at.
 
 
 @contextmanager

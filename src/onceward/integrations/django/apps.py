@@ -2,7 +2,7 @@ from django.apps import AppConfig
 from django.core import checks
 from django.db.models.signals import post_migrate
 
-from onceward.integrations.django import reconnecting
+from onceward.integrations.django import reconnecting, under_test
 from onceward.integrations.django.checks import check_databases
 from onceward.integrations.django.permissions import create_permissions
 
@@ -15,3 +15,4 @@ class OncewardConfig(AppConfig):  # type: ignore[misc]
         reconnecting.listen()
         checks.register(check_databases, checks.Tags.database)
         post_migrate.connect(create_permissions, sender=self)
+        under_test.listen(self)

@@ -1,8 +1,13 @@
-"""Every use of Django's private state. `tests/django_/cases_private.py` checks it."""
+"""Every use of Django's and asgiref's private state. `tests/django_/cases_private.py` checks it."""
 
+import sys
 from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from functools import partial
 from typing import Any
 
+from asgiref.sync import SyncToAsync
+from django.core.handlers.base import BaseHandler
 from django.db import transaction
 from django.db.models import Model
 from django.utils.functional import empty
@@ -45,6 +50,45 @@ def take_pool(wrapper: Any) -> object:
     return getattr(wrapper, "_connection_pools", {}).pop(wrapper.alias, None)
 
 
+def check_at_next_use(wrapper: Any) -> None:
+    """As CONN_HEALTH_CHECKS does, so that a handler which never queries never waits for it."""
+    wrapper.health_check_enabled, wrapper.health_check_done = True, False
+
+
+def forget_check(wrapper: Any) -> None:
+    """If it has been made. Otherwise it waits for the next message that uses the connection."""
+    if wrapper.health_check_done:
+        wrapper.health_check_enabled = wrapper.settings_dict["CONN_HEALTH_CHECKS"]
+
+
+class SyncContext(Executor):
+    """Once given to `enter_sync_context`, its `submit` gets that context's `sync_to_async` calls.
+
+    A ThreadSensitiveContext costs more than a whole message, mostly to file it in asgiref's table
+    of executors. These are all equal instead, so that one entry there serves for all.
+    """
+
+    _exited = False
+
+    def __hash__(self) -> int:
+        return 0
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SyncContext)
+
+
+class _Forwarder(SyncContext):
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        context: Executor = _asgiref.thread_sensitive_context.get()
+        return context.submit(fn, *args, **kwargs)
+
+
+_asgiref: Any = SyncToAsync
+_forwarder = _Forwarder()
+_asgiref.context_to_thread_executor[_forwarder] = _forwarder
+enter_sync_context: Callable[[SyncContext], object] = _asgiref.thread_sensitive_context.set
+
+
 def is_loaded(lazy: Any) -> bool:
     """Any public use of a lazy object would load it."""
     return lazy._wrapped is not empty
@@ -57,3 +101,20 @@ def unload(lazy: Any) -> None:
             if field not in instance._meta.pk_fields and not field.primary_key:
                 vars(instance).pop(field.attname, None)
         instance._state.fields_cache = {}
+
+
+def around_atomic_requests(prepare: Callable[[Callable[[Any], Any], Any], Any]) -> None:
+    """For each request, call `prepare` with Django's way to apply ATOMIC_REQUESTS, and the view."""
+    real = BaseHandler.make_view_atomic
+    BaseHandler.make_view_atomic = lambda handler, view: prepare(partial(real, handler), view)
+
+
+def non_atomic_aliases(view: object) -> set[str]:
+    """Those that `non_atomic_requests` has marked it with."""
+    return set(getattr(view, "_non_atomic_requests", ()))
+
+
+def settings_before_tests() -> Any:
+    """What a test runner has replaced, such as `email_backend`. None unless tests are running."""
+    utils = sys.modules.get("django.test.utils")
+    return utils and getattr(utils._TestState, "saved_data", None)

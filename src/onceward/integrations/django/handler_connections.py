@@ -10,6 +10,7 @@ from typing import Any
 from django.core.exceptions import ImproperlyConfigured
 from django.db import Error, OperationalError, connections
 
+from onceward.integrations.django import django_private as private
 from onceward.integrations.django import reconnecting
 from onceward.runtime.turns import Turn, Turns
 from onceward.worker.execution.faults import DatabaseFault
@@ -17,6 +18,8 @@ from onceward.worker.execution.pacing import SPARE
 from onceward.worker.handler import Handler
 
 _PATIENCE = 30.0
+# Seconds after a message for which its connection is used unchecked. A check is a round trip.
+_TRUSTED_FOR = 0.002
 
 
 class NoFreeConnection(DatabaseFault, OperationalError):  # type: ignore[misc]
@@ -29,6 +32,7 @@ class ThreadConnections:
     # Set while it may have connections open, and while it is working.
     turn: Turn | None = None
     handler: Handler | None = None
+    _tidied_at = 0.0
 
     def __init__(self) -> None:
         self.wrappers: list[Any] = []
@@ -39,16 +43,25 @@ class ThreadConnections:
     def is_open(self) -> bool:
         return any(wrapper.connection is not None for wrapper in self.wrappers)
 
-    def tidy(self, *, shared: bool = False) -> None:
+    def prepare(self) -> None:
+        """The server may have ended a connection while the thread had no work."""
+        if monotonic() > self._tidied_at + _TRUSTED_FOR:
+            for wrapper in self.wrappers:
+                if wrapper.connection is not None:
+                    _close_if_obsolete(wrapper)
+                    private.check_at_next_use(wrapper)
+
+    def tidy(self) -> None:
         for wrapper in self.wrappers:
-            if not shared:  # Otherwise a handler that is still running may rely on them.
-                reconnecting.end_settings(wrapper)
+            if wrapper.in_atomic_block:  # It was entered and never left.
+                wrapper.close()
+                private.leave_block(wrapper)
+            reconnecting.end_settings(wrapper)
             wrapper.queries_log.clear()
             if wrapper.connection is not None:
-                settings = wrapper.settings_dict
-                if settings["CONN_MAX_AGE"] == 0 and not settings["OPTIONS"].get("pool"):
-                    wrapper.close_at = None  # Django's default would connect for every message.
-                wrapper.close_if_unusable_or_obsolete()
+                private.forget_check(wrapper)
+                _close_if_obsolete(wrapper)
+        self._tidied_at = monotonic()
 
     def close(self) -> None:
         """From any thread, provided that their own is not using them."""
@@ -58,9 +71,12 @@ class ThreadConnections:
                 wrapper.close()
             wrapper.dec_thread_sharing()
 
-    def close_unless_in_block(self) -> None:
-        if not any(wrapper.in_atomic_block for wrapper in self.wrappers):
-            self.close()
+
+def _close_if_obsolete(wrapper: Any) -> None:
+    settings = wrapper.settings_dict
+    if settings["CONN_MAX_AGE"] == 0 and not settings["OPTIONS"].get("pool"):
+        wrapper.close_at = None  # Django's default would connect for every message.
+    wrapper.close_if_unusable_or_obsolete()
 
 
 class Allowance:
@@ -78,7 +94,7 @@ class Allowance:
     @contextmanager
     def working_for(self, handler: Handler, *, keep: bool = True) -> Iterator[None]:
         """`keep` is whether to keep the connections that the thread has from earlier work."""
-        own = self._own()
+        own = self.own()
         with self._lock:
             self._idle.pop(own, None)
             if own.turn and (not keep or self._has_its_share(handler)):
@@ -94,8 +110,12 @@ class Allowance:
                 elif own.turn:
                     self._idle[own] = monotonic()
 
+    def before_message(self) -> None:
+        if (own := self.own()).turn:
+            own.prepare()
+
     def after_message(self) -> None:
-        own = self._own()
+        own = self.own()
         if own.turn:
             try:
                 own.tidy()
@@ -110,7 +130,7 @@ class Allowance:
                 if monotonic() >= since + idle_for:
                     self._close(own)
 
-    def _own(self) -> ThreadConnections:
+    def own(self) -> ThreadConnections:
         own: ThreadConnections | None = getattr(self._thread, "own", None)
         if own is None:
             own = self._thread.own = ThreadConnections()

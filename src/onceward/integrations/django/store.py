@@ -50,7 +50,7 @@ class DjangoStore(BorrowedStore):
             raise TransactionError(
                 "Onceward cannot replay a part of a transaction, and this call is inside an atomic "
                 "block or has autocommit off. Make its atomic the outermost. With ATOMIC_REQUESTS, "
-                "mark the view @transaction.non_atomic_requests."
+                "put it on the view too, or mark the view @transaction.non_atomic_requests."
             )
         return DjangoConnection(wrapper, self.dialect.schema)
 

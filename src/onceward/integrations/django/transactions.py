@@ -7,13 +7,15 @@ from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from django.db import DEFAULT_DB_ALIAS, connections
 
-from onceward.errors import ConfigurationError
+from onceward.errors import ConfigurationError, TransactionError
 from onceward.integrations.borrowed._sync.joined import Joined
+from onceward.integrations.django.atomic_requests import opt_out
+from onceward.integrations.django.nesting import enclosing_transaction
 from onceward.integrations.django.route import joined_route
 from onceward.integrations.django.store import DjangoStore
 from onceward.message.outgoing import Key, Sending
 from onceward.retrying.functions import is_async, is_generator
-from onceward.transactions import Database, Transaction
+from onceward.transactions import Database, Transaction, decorating
 from onceward.transactions._sync.database import Transactional
 from onceward.transactions.options import Options
 
@@ -43,8 +45,13 @@ def atomic(fn: Callable[P, T], /) -> Transactional[P, T]: ...
 @overload
 def atomic(*, using: str | None = None, **options: Unpack[Options]) -> _Decorator: ...
 def atomic(fn: Any = None, /, *, using: str | None = None, **options: Unpack[Options]) -> Any:
-    """Like Django's decorator, but the function is replayed on a fault and commits once."""
-    transaction = database(using).transaction(**options)
+    """Like Django's decorator, but the function is replayed on a fault and commits once.
+
+    Inside another such function it is a savepoint, and the outermost call replays.
+    """
+    alias = using or DEFAULT_DB_ALIAS
+    db = database(alias)
+    settings = db._settings.overridden(dict(options))
 
     def decorate(fn: Any) -> Any:
         if not callable(fn) or is_async(fn) or is_generator(fn):
@@ -52,7 +59,27 @@ def atomic(fn: Any = None, /, *, using: str | None = None, **options: Unpack[Opt
                 "atomic decorates a plain function. Name a database with using=, and from "
                 "async code call the decorated function through sync_to_async."
             )
-        return transaction(_taking_tx(fn))
+        taking_tx = _taking_tx(fn)
+
+        def transactional(*args: Any, **kwargs: Any) -> Any:
+            if tx := enclosing_transaction(alias, settings):
+                with tx.savepoint():
+                    return fn(*args, **kwargs)
+            return db._replay.run(settings, taking_tx, args, kwargs)
+
+        def with_key(key: Key, fingerprint: object, check: Callable[[], None]) -> Any:
+            def keyed(*args: Any, **kwargs: Any) -> Any:
+                check()
+                if enclosing_transaction(alias, settings):
+                    raise TransactionError(
+                        "A once key belongs to a whole transaction, and this atomic is inside "
+                        "another. Give the key to the outermost."
+                    )
+                return db._once.run(settings, key, fingerprint, taking_tx, args, kwargs)
+
+            return keyed
+
+        return opt_out(decorating.decorate(transactional, taking_tx, with_key), alias)
 
     return decorate if fn is None else decorate(fn)
 

@@ -25,6 +25,8 @@ class Contents(Protocol):
 
     def delete_by_id(self, id: Id) -> Call[None]: ...
 
+    def delete_all(self) -> Call[None]: ...
+
 
 class DedupeKeys(Protocol):
     def find_dedupe_ids(self, queue: Name, names: list[Name]) -> Call[str]:

@@ -13,5 +13,8 @@ $listed, attempts, dead, hold from $table order by position;
 -- name: delete_by_id
 delete from $table where id = :id;
 
+-- name: delete_all
+delete from $table;
+
 -- name: find_dedupe_ids
 select $text(id) from onceward_dedupe where queue = :queue and $hashed(name) $in_hashes(:names);

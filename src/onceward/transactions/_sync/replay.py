@@ -57,8 +57,8 @@ class Replay:
         if (outer := current.get()) is not None and outer._open:
             raise TransactionError(
                 "A transaction cannot start inside another: a replay of the outer one would "
-                "apply the inner one twice. Pass `tx` down instead; in Django, make the "
-                "inner one a transaction.atomic."
+                "apply the inner one twice. Pass `tx` down instead; in Django, use atomic, "
+                "on one database and one thread."
             )
         progress = Progress(monotonic())
         arguments = Arguments(args, kwargs, self._store.remember(brought or (fn, args, kwargs)))

@@ -101,8 +101,6 @@ class Executor:
         """Those of handlers."""
         self._pool.close(idle_for)
         self._framework.close_connections(idle_for)
-        if any(handler.is_async for handler in self._handlers):
-            self._await(self._framework.async_close_connections(idle_for), patience=1)
         if any(handler.is_async and handler.transactional for handler in self._handlers):
             self._await(self._async_pool.close(idle_for), patience=1)
 

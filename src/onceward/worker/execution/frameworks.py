@@ -21,10 +21,7 @@ class Framework:
         return nullcontext()
 
     def close_connections(self, idle_for: float) -> None:
-        """Those of plain handlers. With 0 the worker has stopped, and none is kept from now on."""
-
-    async def async_close_connections(self, idle_for: float) -> None:
-        """Those of async handlers."""
+        """With 0 the worker has stopped, and none is kept from now on."""
 
 
 def framework_for(handlers: Sequence[Handler], slots: int | None) -> Framework:
@@ -34,5 +31,5 @@ def framework_for(handlers: Sequence[Handler], slots: int | None) -> Framework:
     if "django.conf" not in sys.modules or not sys.modules["django.conf"].settings.configured:
         return Framework()
     django = import_module("onceward.integrations.django.handlers")
-    framework: Framework = django.Requests() if slots is None else django.Server(handlers, slots)
+    framework: Framework = django.Requests(handlers, slots)
     return framework

@@ -1,0 +1,64 @@
+"""Keeps ATOMIC_REQUESTS from wrapping a view that has our `atomic`, which could not replay there.
+
+Django looks for its mark on the view function alone, and `functools.wraps` carries it there. A mark
+on a class's `post` never arrives, and must not count for its `get`. So we look for each request.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial, wraps
+from types import FunctionType
+from typing import Any
+
+from asgiref.sync import iscoroutinefunction
+from django.db import connections, transaction
+
+from onceward.integrations.django import django_private as private
+
+# Apart from Django's mark, which it ignores on a method, and which must stay ignored there.
+_MARK = "_onceward_using"
+
+
+def opt_out(fn: Any, alias: str) -> Any:
+    _look_at_methods()
+    vars(fn)[_MARK] = alias
+    return _marked(fn, {alias})
+
+
+def _marked(view: Any, aliases: set[str]) -> Any:
+    for alias in aliases:
+        transaction.non_atomic_requests(alias)(view)
+    return view
+
+
+@cache
+def _look_at_methods() -> None:
+    private.around_atomic_requests(_by_method)
+
+
+def _by_method(make_atomic: Callable[[Any], Any], view: Any) -> Any:
+    # `cls` is what a view set of Django REST framework has.
+    kind = getattr(view, "view_class", None) or getattr(view, "cls", None)
+    in_use = any(settings["ATOMIC_REQUESTS"] for settings in connections.settings.values())
+    if not (in_use and isinstance(kind, type)) or iscoroutinefunction(view):
+        return make_atomic(view)
+
+    @wraps(view)
+    def call(request: Any, /, *args: Any, **kwargs: Any) -> Any:
+        serving = _serving(view, kind, request.method.lower())
+        ours = {getattr(fn, _MARK) for fn in serving if hasattr(fn, _MARK)}
+        marked = _marked(partial(view), ours | private.non_atomic_aliases(view))
+        return make_atomic(marked)(request, *args, **kwargs)
+
+    return call
+
+
+def _serving(view: Any, kind: type, method: str) -> list[object]:
+    """The functions of a class-based view that a request goes through."""
+    actions = getattr(view, "actions", None) or {}
+    if method == "head" and method not in actions and not hasattr(kind, method):
+        method = "get"
+    handler = getattr(kind, actions.get(method, method), None)
+    # The `api_view` of Django REST framework names its class after the function that it holds.
+    held = (cell.cell_contents for cell in getattr(handler, "__closure__", None) or ())
+    named = [fn for fn in held if type(fn) is FunctionType and fn.__name__ == kind.__name__]
+    return [handler, *named, *(vars(base).get("dispatch") for base in kind.__mro__)]
