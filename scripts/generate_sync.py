@@ -6,6 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
 RULES = [
+    (r"(?s) *@overload  # Only in the async form\.\n.*?: \.\.\.\n\n", ""),
     (r"\basync (def|with|for)\b", r"\1"),
     (r"\bawait ", ""),
     (r"\._async\b", "._sync"),

@@ -66,6 +66,16 @@ class Origin(NamedTuple):
     connect: Callable[[], Any] | None = None
 
 
+class SavepointSql(NamedTuple):
+    """`{}` is the savepoint's name. None where the database has, or needs, no such statement."""
+
+    begin: str | None = "savepoint {}"
+    release: str | None = "release savepoint {}"
+    roll_back: str | None = "rollback to savepoint {}"
+    # Follows a `roll_back` that failed, so that nothing since `begin` can commit.
+    abandon: str | None = "rollback"
+
+
 class Borrowing(Part):
     """`join` needs `drivers` and `is_joinable`, and an ORM's transactions the rest."""
 
@@ -80,6 +90,7 @@ class Borrowing(Part):
     settings_of: Callable[[str, object], set[str] | None] | None = None
     # What a migration needs run outside its transaction.
     preparation: tuple[str, ...] = ()
+    savepoint = SavepointSql()
 
     def is_joinable(self, raw: Any, execute: Callable[[Step], Rows]) -> bool:
         """Whether a transaction is open, or the driver will open one and leave it open."""

@@ -131,7 +131,8 @@ class ParkedKey(NamedTuple):
 
 class OnceResult(NamedTuple):
     fingerprint: bytes
-    result: bytes
+    # None if the function committed its claim by itself.
+    result: bytes | None
 
 
 class BatchProgress(NamedTuple):

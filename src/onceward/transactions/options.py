@@ -11,6 +11,7 @@ from onceward.retrying import Detector, Duration, Policy, backoff, retry
 from onceward.retrying.durations import positive_seconds
 from onceward.retrying.functions import name_of
 from onceward.stores.base import Mode, Store
+from onceward.transactions.keys import DEFAULT_RETENTION
 
 Isolation = Literal["read committed", "repeatable read", "serializable"]
 ReadConcern = Literal["snapshot", "majority", "local"]
@@ -58,7 +59,7 @@ class Settings:
         )
         self.commit_timeout = self._limit("commit_timeout", 15)
         self.once_retention = positive_seconds(
-            options.get("once_retention", 7 * 86400), "once_retention"
+            options.get("once_retention", DEFAULT_RETENTION), "once_retention"
         )
         self.retry = self._policy("retry") or DEFAULT_RETRY.replace(on=self.transient)
         self.connect_retry = self._policy("connect_retry")

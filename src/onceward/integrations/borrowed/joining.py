@@ -20,26 +20,34 @@ def join(connection: _Awaited, /, *, schema: str | None = None) -> AsyncJoined: 
 @overload
 def join(connection: object, /, *, schema: str | None = None) -> Joined: ...
 def join(connection: object, /, *, schema: str | None = None) -> Joined | AsyncJoined:
-    """Enqueue in the application's own transaction: together with it, but with no replay.
+    """Enqueue, or use a once key, in the application's own transaction. Nothing is replayed.
 
     `schema` names the one with Onceward's tables, where the connection could mean two.
     """
     if is_a(connection, "sqlalchemy.ext.asyncio", *_ASYNC_SQLALCHEMY):
         from onceward.integrations.sqlalchemy.route import async_joined_route
+        from onceward.integrations.sqlalchemy.savepoint import AsyncNestedTransaction
 
-        return AsyncJoined(async_joined_route, connection, schema)
+        return AsyncJoined(async_joined_route, connection, schema, AsyncNestedTransaction)
     is_async = False
+    savepoint: type | None = None
     if is_a(connection, "sqlalchemy", "Connection") or is_a(
         connection, "sqlalchemy.orm", "Session", "scoped_session"
     ):
         from onceward.integrations.sqlalchemy.route import joined_route
+        from onceward.integrations.sqlalchemy.savepoint import NestedTransaction
+
+        savepoint = NestedTransaction
     # Not `hasattr`: a MongoDB client has every attribute.
     elif isinstance(getattr(connection, "in_atomic_block", None), bool):
         from onceward.integrations.django.route import joined_route
+        from onceward.integrations.django.savepoint import AtomicBlock
+
+        savepoint = AtomicBlock
     else:
         joined_route, is_async = _joined_route, recognise(connection)[1].is_async
     joined_route(connection, schema)  # So that a mistake shows where it was made.
-    return (AsyncJoined if is_async else Joined)(joined_route, connection, schema)
+    return (AsyncJoined if is_async else Joined)(joined_route, connection, schema, savepoint)
 
 
 def _joined_route(target: Any, schema: str | None) -> Route:

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from onceward.errors import ConfigurationError, TransactionError
-from onceward.stores.borrowing import Borrowing, Driver
+from onceward.stores.borrowing import Borrowing, Driver, SavepointSql
 from onceward.stores.dialect import Step
 
 
@@ -26,6 +26,7 @@ class MongoBorrowing(Borrowing):
         _Session("pymongo.synchronous.client_session.ClientSession", "_sync"),
         _Session("pymongo.asynchronous.client_session.AsyncClientSession", "_async"),
     )
+    savepoint = SavepointSql(None, None, None, None)  # See `release_once`.
 
     def check_joinable(self, raw: Any, execute: object) -> None:
         if not raw.in_transaction:

@@ -7,7 +7,7 @@ from typing import Any
 
 from onceward.detect.databases import mssql
 from onceward.stores.base import Store
-from onceward.stores.borrowing import Borrowing, Driver, Origin
+from onceward.stores.borrowing import Borrowing, Driver, Origin, SavepointSql
 from onceward.stores.calls import Rows
 from onceward.stores.dialect import Step
 from onceward.stores.mssql.control import MssqlControl
@@ -44,6 +44,9 @@ class MssqlBorrowing(Borrowing):
         _Pymssql("pymssql.Connection"),
     )
     needs_own_cursor = True
+    savepoint = SavepointSql(
+        "save transaction {}", None, "rollback transaction {}", "if @@trancount > 0 rollback"
+    )
     controlled = ("pyodbc",)
     fault = staticmethod(fault_of)
     is_lock_timeout = staticmethod(is_lock_timeout)

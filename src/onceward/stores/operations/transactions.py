@@ -63,11 +63,16 @@ class OnceKeys(Protocol):
     def claim_once(self, key: Name, fingerprint: bytes) -> Call[int]:
         """A row if the key is new. Waits for a transaction that has claimed it and not ended."""
 
+    def release_once(self, key: Name) -> Call[None]:
+        """Takes back this transaction's claim, once the function's writes have been undone."""
+
     def store_once(
         self, key: Name, fingerprint: bytes, result: bytes, retention: float
     ) -> Call[None]: ...
 
     def find_once(self, key: Name) -> Call[OnceResult]: ...
+
+    def first_expired_once(self) -> Call[str]: ...
 
     def prune_once(self, limit: int) -> Call[None]: ...
 

@@ -8,7 +8,7 @@ from onceward.detect.databases.drivers import driver_error
 from onceward.errors import MissingDriver
 from onceward.message.outgoing import Batch
 from onceward.stores.base import Store
-from onceward.stores.borrowing import Borrowing, Exchange, Look, Origin
+from onceward.stores.borrowing import Borrowing, Exchange, Look, Origin, SavepointSql
 from onceward.stores.calls import AnyCall, Rows
 from onceward.stores.dialect import Dialect
 from onceward.stores.postgresql.control import PostgresControl
@@ -21,6 +21,7 @@ from onceward.stores.sqlstates import sqlstate
 
 class PostgresBorrowing(Borrowing):
     drivers = DRIVERS
+    savepoint = SavepointSql(abandon=None)  # Any error has doomed the transaction already.
     controlled = ("psycopg", "psycopg2", "asyncpg")
     control = PostgresControl
     settings_of = staticmethod(repeatable_changes)

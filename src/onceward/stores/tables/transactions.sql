@@ -14,6 +14,12 @@ delete from onceward_delayed where id = :id;
 -- name: claim_once
 insert into onceward_once (key, fingerprint) values (:key, :fingerprint) on conflict do nothing returning 1;
 
+-- name: release_once
+delete from onceward_once where $same(key, :key) and result is null;
+
+-- name: first_expired_once
+select key from onceward_once where expires_at < $now order by expires_at limit 1;
+
 -- name: store_once
 update onceward_once set result = :result, expires_at = $after(:retention) where $same(key, :key);
 

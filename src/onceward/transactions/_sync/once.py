@@ -2,21 +2,20 @@
 """Runs a transaction at most once for a key, across calls and processes."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-from onceward.errors import ConfigurationError, KeyReused
+from onceward.errors import ConfigurationError
 from onceward.message.outgoing import check_key
 from onceward.runtime.concurrency import settle
 from onceward.stores._sync.pool import Pool
 from onceward.stores.operations.transactions import once_keys
 from onceward.stores.records import OnceResult
-from onceward.transactions import results
 from onceward.transactions._sync.pruning import Pruner
 from onceward.transactions._sync.replay import Replay
 from onceward.transactions._sync.transaction import Transaction
 from onceward.transactions.context import Taken
 from onceward.transactions.fingerprints import Fingerprint, fingerprint_of
+from onceward.transactions.keys import KeyedCall
 from onceward.transactions.options import Settings
 
 
@@ -53,17 +52,13 @@ class Once:
         kwargs: dict[str, Any],
     ) -> tuple[bool, Any]:
         """Whether this call was the one that ran `fn`, and the result."""
-        digest = fingerprint.digest
-        module = getattr(fn.func if isinstance(fn, partial) else fn, "__module__", None)
+        call = KeyedCall(name, fingerprint, fn)
 
         def claimed(tx: Transaction, /, *args: Any, **kwargs: Any) -> Any:
-            if not tx._fetch(once_keys.claim_once(name, digest)):
+            if not tx._fetch(call.claim()):
                 raise Taken
             result = settle(fn(tx, *args, **kwargs))
-            stored = results.encode(result, module) + fingerprint.stamp
-            tx._pending.calls.append(
-                once_keys.store_once(name, digest, stored, settings.once_retention)
-            )
+            tx._pending.calls.append(call.store(result, settings.once_retention))
             return result
 
         claimed.__qualname__ = getattr(fn, "__qualname__", "a transaction")
@@ -73,16 +68,6 @@ class Once:
             except Taken:
                 # Read outside the transaction: in a serializable one, it would cause false
                 # conflicts.
-                rows: list[OnceResult] = settings.retry.call(
-                    self._pool.fetch, once_keys.find_once(name)
-                )
-                if not rows:  # Pruned just now.
-                    continue
-                first_digest, stored = map(bytes, rows[0])
-                if not fingerprint.matches(first_digest, stored):
-                    raise KeyReused(
-                        "This once key was used before with another function or other arguments, "
-                        "which include the constants in its closure or instance. Use a new key "
-                        "for a new request, or say what to compare with fingerprint=."
-                    ) from None
-                return False, results.decode(stored, module)
+                rows: list[OnceResult] = settings.retry.call(self._pool.fetch, call.find())
+            if rows:  # Or it was pruned just now.
+                return False, call.first_result(rows[0])

@@ -6,7 +6,7 @@ from contextlib import suppress
 from time import monotonic
 
 from onceward.stores.operations.admin import minutes
-from onceward.stores.operations.transactions import outbox
+from onceward.stores.operations.transactions import once_keys, outbox
 from onceward.worker.agenda import Job
 from onceward.worker.queue.served import ServedQueue
 from onceward.worker.queue.session import Shared
@@ -47,7 +47,17 @@ class Upkeep:
                 self._pruned = False
                 return monotonic() + 0.05
             self._pool.run(minutes.prune_minutes(int(time.time() // 60) - _KEPT_MINUTES))
+            if self._prune_once_keys():
+                self._pruned = False
+                return monotonic() + 0.05
         return monotonic() + _PRUNE_EVERY
+
+    def _prune_once_keys(self) -> bool:
+        """Whether to go on. `join` cannot prune them: it would be in the caller's transaction."""
+        if not (first := self._pool.fetch(once_keys.first_expired_once())):
+            return False
+        self._pool.run(once_keys.prune_once(_PRUNE_ROWS))
+        return self._pool.fetch(once_keys.first_expired_once()) not in ([], first)
 
     def _record(self, measure: bool = True) -> float:
         with self._recording, suppress(Exception):

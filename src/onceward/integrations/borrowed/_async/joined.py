@@ -1,39 +1,53 @@
-"""Enqueues in a transaction that the application began, and will end, by itself."""
+"""Messages and once keys in a transaction that the application began, and will end, by itself."""
 
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from typing import Any, TypeVar, Unpack
+import inspect
+from asyncio import CancelledError
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar, TypeVarTuple, Unpack, overload
 from weakref import WeakKeyDictionary
 
-from onceward.errors import TransactionError
+from onceward.detect.databases import mongodb, mssql, mysql, postgresql, sqlite
+from onceward.errors import ConfigurationError, TransactionEnded, TransactionError
 from onceward.integrations.borrowed.route import Route
+from onceward.integrations.borrowed.savepoint import DriverSavepoint, Savepoint, depth
 from onceward.message import outgoing
 from onceward.message.outgoing import Batch, Key, Sending
+from onceward.retrying import Duration
+from onceward.retrying.durations import positive_seconds
+from onceward.retrying.functions import name_of
 from onceward.runtime.concurrency import AsyncResult, async_settle
 from onceward.stores._async.schema import check_schema
 from onceward.stores.borrowing import Borrowing, Exchange
 from onceward.stores.calls import AnyCall, Rows
 from onceward.stores.dialect import Dialect
 from onceward.transactions.context import current
+from onceward.transactions.fingerprints import fingerprint_of
+from onceward.transactions.keys import DEFAULT_RETENTION, KeyedCall
 from onceward.transactions.outbox import inserts, queues_to_wake
 
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+_is_fault = mongodb | mssql | mysql | postgresql | sqlite
 
 # For each connection whose tables have been checked: where they were asked for, and found.
 _checked: WeakKeyDictionary[object, dict[Dialect, Dialect]] = WeakKeyDictionary()
 
 
 class AsyncJoined:
-    """Inserts at once, and never commits or rolls back."""
+    """Writes at once, and leaves the commit to the application."""
 
     def __init__(
         self,
         find_route: Callable[[Any, str | None], AsyncResult[Route]],
         target: object,
         schema: str | None = None,
+        savepoint: Callable[[Any], Any] | None = None,
     ) -> None:
         """`find_route` raises unless a statement would be part of a transaction."""
         self._find_route, self._target, self._schema = find_route, target, schema
+        self._orm_savepoint = savepoint
 
     async def enqueue(
         self,
@@ -57,6 +71,116 @@ class AsyncJoined:
     ) -> list[str]:
         return await self._insert(outgoing.many(queue, payloads, key, dedupe, **options))
 
+    @overload  # Only in the async form.
+    async def once(
+        self,
+        key: Key,
+        fn: Callable[[Any, *Ts], Awaitable[T]],
+        /,
+        *args: *Ts,
+        fingerprint: object = None,
+        once_retention: Duration = ...,
+    ) -> T: ...
+
+    @overload  # Only in the async form.
+    async def once(
+        self,
+        key: Key,
+        fn: Callable[[Any, *Ts], T],
+        /,
+        *args: *Ts,
+        fingerprint: object = None,
+        once_retention: Duration = ...,
+    ) -> T: ...
+
+    async def once(
+        self,
+        key: Key,
+        fn: Callable[[Any, *Ts], AsyncResult[T]],
+        /,
+        *args: *Ts,
+        fingerprint: object = None,
+        once_retention: Duration = DEFAULT_RETENTION,
+    ) -> T:
+        """Call `fn(connection, *args)`, or return the result of the first call with this key.
+
+        The key commits or rolls back with the transaction. If `fn` raises, its writes are undone.
+        """
+        name = outgoing.check_key(key, "A once key")
+        retention = positive_seconds(once_retention, "once_retention")
+        _check_call(fn, args)
+        call = KeyedCall(name, fingerprint_of(fn, args, {}, fingerprint), fn)
+        route = await self._route()
+        result: T
+        # Twice, since the key may be pruned between the two statements.
+        for _ in range(2):
+            # Ahead of the savepoint: sqlite3 and SQL Server begin the transaction only at a write.
+            async with _writing(route):
+                claimed = await _claim(route, call)
+                found = [] if claimed else call.find().records(await _run(route, call.find()))
+            if claimed:
+                result = await self._apply(route, call, retention, fn, args)
+                return result
+            if found:
+                result = call.first_result(found[0])
+                return result
+        raise TransactionError(
+            "This once key was committed after the transaction took its snapshot, so its result "
+            "cannot be read. Roll back, and call again in a new transaction."
+        )
+
+    async def _apply(
+        self, route: Route, call: KeyedCall, retention: float, fn: Callable[..., Any], args: Any
+    ) -> Any:
+        """Leave the function's writes together with its result, or neither and a free key."""
+        orm = self._orm_savepoint
+        savepoint: Savepoint = orm(self._target) if orm else DriverSavepoint(route)
+        entered = depth.set(depth.get() + 1)
+        begun = returned = releasing = False
+        try:
+            await async_settle(savepoint.begin())
+            begun = True
+            result = await async_settle(fn(self._target, *args))
+            returned = True
+            await async_settle(savepoint.flush())
+            await self._check_same_transaction(route, call)
+            await _run(route, call.store(result, retention))
+            releasing = True
+            await async_settle(savepoint.release())
+            return result
+        except BaseException as error:
+            undone = False
+            try:
+                with suppress(Exception):
+                    if not releasing:
+                        if begun:
+                            await async_settle(savepoint.roll_back())
+                        await _run(route, call.release())
+                        undone = True
+            finally:
+                if not undone:
+                    with suppress(Exception):
+                        await async_settle(savepoint.abandon())
+            if returned and not undone and isinstance(error, Exception) and not _is_fault(error):
+                raise TransactionEnded from error
+            raise
+        finally:
+            depth.reset(entered)
+
+    async def _check_same_transaction(self, route: Route, call: KeyedCall) -> None:
+        """The function may have ended it, or swallowed an error that did."""
+        if (await self._route()).raw is not route.raw:
+            raise TransactionEnded
+        # Where a savepoint is released, that fails in any other transaction.
+        if not route.dialect.part(Borrowing).savepoint.release:
+            claims = call.find().records(await _run(route, call.find()))
+            if not claims or claims[0].result is not None:
+                raise TransactionEnded
+
+    async def _route(self) -> Route:
+        route: Route = await async_settle(self._find_route(self._target, self._schema))
+        return route
+
     async def _insert(self, batch: Batch) -> list[str]:
         tx = current.get()
         if tx and tx._open and any(other.queue == batch.queue for other in tx._pending.messages):
@@ -64,18 +188,45 @@ class AsyncJoined:
                 "This message would overtake those that tx.enqueue holds for the same queue. "
                 "Use tx.enqueue for it too."
             )
-        route = await async_settle(self._find_route(self._target, self._schema))
-        try:
-            borrowing = route.dialect.part(Borrowing)
-            with borrowing.around_joined(route.raw):
-                await _find_tables(route, borrowing)
-                wake = queues_to_wake([batch], route.dialect.schema)
-                await _exchange(route, borrowing.insert_joined(inserts([batch]), batch, wake))
-        except Exception as error:
-            if tx and tx._connection.raw is route.raw:
-                tx._pending.failed(error)
-            raise
+        route = await self._route()
+        async with _writing(route) as borrowing:
+            wake = queues_to_wake([batch], route.dialect.schema)
+            await _exchange(route, borrowing.insert_joined(inserts([batch]), batch, wake))
         return batch.ids
+
+
+@asynccontextmanager
+async def _writing(route: Route) -> AsyncIterator[Borrowing]:
+    """Around our statements. A transaction of ours on the same connection hears of their errors."""
+    borrowing = route.dialect.part(Borrowing)
+    try:
+        with borrowing.around_joined(route.raw):
+            await _find_tables(route, borrowing)
+            yield borrowing
+    except Exception as error:
+        if (tx := current.get()) and tx._connection.raw is route.raw:
+            tx._pending.failed(error)
+        raise
+
+
+async def _claim(route: Route, call: KeyedCall) -> bool:
+    try:
+        return bool(await _run(route, call.claim()))
+    except CancelledError:
+        # The row may be there, and a caller that catches its time-out may go on to commit.
+        with suppress(Exception):
+            await _run(route, call.release())
+        raise
+
+
+def _check_call(fn: Callable[..., Any], args: Any) -> None:
+    try:
+        inspect.signature(fn).bind(None, *args)
+    except TypeError as error:
+        raise ConfigurationError(
+            f"once calls {name_of(fn)}(connection, *args), with the session or connection that "
+            f"was joined, and that does not fit: {error}."
+        ) from None
 
 
 async def _find_tables(route: Route, borrowing: Borrowing) -> None:

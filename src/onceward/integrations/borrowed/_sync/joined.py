@@ -1,40 +1,54 @@
 # Generated from ../_async/joined.py by scripts/generate_sync.py.
-"""Enqueues in a transaction that the application began, and will end, by itself."""
+"""Messages and once keys in a transaction that the application began, and will end, by itself."""
 
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from typing import Any, TypeVar, Unpack
+import inspect
+from asyncio import CancelledError
+from collections.abc import Iterator, Awaitable, Callable, Iterable
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar, TypeVarTuple, Unpack, overload
 from weakref import WeakKeyDictionary
 
-from onceward.errors import TransactionError
+from onceward.detect.databases import mongodb, mssql, mysql, postgresql, sqlite
+from onceward.errors import ConfigurationError, TransactionEnded, TransactionError
 from onceward.integrations.borrowed.route import Route
+from onceward.integrations.borrowed.savepoint import DriverSavepoint, Savepoint, depth
 from onceward.message import outgoing
 from onceward.message.outgoing import Batch, Key, Sending
+from onceward.retrying import Duration
+from onceward.retrying.durations import positive_seconds
+from onceward.retrying.functions import name_of
 from onceward.runtime.concurrency import Result, settle
 from onceward.stores._sync.schema import check_schema
 from onceward.stores.borrowing import Borrowing, Exchange
 from onceward.stores.calls import AnyCall, Rows
 from onceward.stores.dialect import Dialect
 from onceward.transactions.context import current
+from onceward.transactions.fingerprints import fingerprint_of
+from onceward.transactions.keys import DEFAULT_RETENTION, KeyedCall
 from onceward.transactions.outbox import inserts, queues_to_wake
 
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+_is_fault = mongodb | mssql | mysql | postgresql | sqlite
 
 # For each connection whose tables have been checked: where they were asked for, and found.
 _checked: WeakKeyDictionary[object, dict[Dialect, Dialect]] = WeakKeyDictionary()
 
 
 class Joined:
-    """Inserts at once, and never commits or rolls back."""
+    """Writes at once, and leaves the commit to the application."""
 
     def __init__(
         self,
         find_route: Callable[[Any, str | None], Result[Route]],
         target: object,
         schema: str | None = None,
+        savepoint: Callable[[Any], Any] | None = None,
     ) -> None:
         """`find_route` raises unless a statement would be part of a transaction."""
         self._find_route, self._target, self._schema = find_route, target, schema
+        self._orm_savepoint = savepoint
 
     def enqueue(
         self,
@@ -58,6 +72,94 @@ class Joined:
     ) -> list[str]:
         return self._insert(outgoing.many(queue, payloads, key, dedupe, **options))
 
+    def once(
+        self,
+        key: Key,
+        fn: Callable[[Any, *Ts], Result[T]],
+        /,
+        *args: *Ts,
+        fingerprint: object = None,
+        once_retention: Duration = DEFAULT_RETENTION,
+    ) -> T:
+        """Call `fn(connection, *args)`, or return the result of the first call with this key.
+
+        The key commits or rolls back with the transaction. If `fn` raises, its writes are undone.
+        """
+        name = outgoing.check_key(key, "A once key")
+        retention = positive_seconds(once_retention, "once_retention")
+        _check_call(fn, args)
+        call = KeyedCall(name, fingerprint_of(fn, args, {}, fingerprint), fn)
+        route = self._route()
+        result: T
+        # Twice, since the key may be pruned between the two statements.
+        for _ in range(2):
+            # Ahead of the savepoint: sqlite3 and SQL Server begin the transaction only at a write.
+            with _writing(route):
+                claimed = _claim(route, call)
+                found = [] if claimed else call.find().records(_run(route, call.find()))
+            if claimed:
+                result = self._apply(route, call, retention, fn, args)
+                return result
+            if found:
+                result = call.first_result(found[0])
+                return result
+        raise TransactionError(
+            "This once key was committed after the transaction took its snapshot, so its result "
+            "cannot be read. Roll back, and call again in a new transaction."
+        )
+
+    def _apply(
+        self, route: Route, call: KeyedCall, retention: float, fn: Callable[..., Any], args: Any
+    ) -> Any:
+        """Leave the function's writes together with its result, or neither and a free key."""
+        orm = self._orm_savepoint
+        savepoint: Savepoint = orm(self._target) if orm else DriverSavepoint(route)
+        entered = depth.set(depth.get() + 1)
+        begun = returned = releasing = False
+        try:
+            settle(savepoint.begin())
+            begun = True
+            result = settle(fn(self._target, *args))
+            returned = True
+            settle(savepoint.flush())
+            self._check_same_transaction(route, call)
+            _run(route, call.store(result, retention))
+            releasing = True
+            settle(savepoint.release())
+            return result
+        except BaseException as error:
+            undone = False
+            try:
+                with suppress(Exception):
+                    if not releasing:
+                        if begun:
+                            settle(savepoint.roll_back())
+                        _run(route, call.release())
+                        undone = True
+            finally:
+                if not undone:
+                    with suppress(Exception):
+                        settle(savepoint.abandon())
+            if returned and not undone and isinstance(error, Exception) and not _is_fault(error):
+                raise TransactionEnded from error
+            raise
+        finally:
+            depth.reset(entered)
+
+    def _check_same_transaction(self, route: Route, call: KeyedCall) -> None:
+        """The function may have ended it, or swallowed an error that did."""
+        if (self._route()).raw is not route.raw:
+            raise TransactionEnded
+        # Where a savepoint is released, that fails in any other transaction.
+        if not route.dialect.part(Borrowing).savepoint.release:
+            claims = call.find().records(_run(route, call.find()))
+            if not claims or claims[0].result is not None:
+                raise TransactionEnded
+
+    def _route(self) -> Route:
+        route: Route = settle(self._find_route(self._target, self._schema))
+        return route
+
     def _insert(self, batch: Batch) -> list[str]:
         tx = current.get()
         if tx and tx._open and any(other.queue == batch.queue for other in tx._pending.messages):
@@ -65,18 +167,45 @@ class Joined:
                 "This message would overtake those that tx.enqueue holds for the same queue. "
                 "Use tx.enqueue for it too."
             )
-        route = settle(self._find_route(self._target, self._schema))
-        try:
-            borrowing = route.dialect.part(Borrowing)
-            with borrowing.around_joined(route.raw):
-                _find_tables(route, borrowing)
-                wake = queues_to_wake([batch], route.dialect.schema)
-                _exchange(route, borrowing.insert_joined(inserts([batch]), batch, wake))
-        except Exception as error:
-            if tx and tx._connection.raw is route.raw:
-                tx._pending.failed(error)
-            raise
+        route = self._route()
+        with _writing(route) as borrowing:
+            wake = queues_to_wake([batch], route.dialect.schema)
+            _exchange(route, borrowing.insert_joined(inserts([batch]), batch, wake))
         return batch.ids
+
+
+@contextmanager
+def _writing(route: Route) -> Iterator[Borrowing]:
+    """Around our statements. A transaction of ours on the same connection hears of their errors."""
+    borrowing = route.dialect.part(Borrowing)
+    try:
+        with borrowing.around_joined(route.raw):
+            _find_tables(route, borrowing)
+            yield borrowing
+    except Exception as error:
+        if (tx := current.get()) and tx._connection.raw is route.raw:
+            tx._pending.failed(error)
+        raise
+
+
+def _claim(route: Route, call: KeyedCall) -> bool:
+    try:
+        return bool(_run(route, call.claim()))
+    except CancelledError:
+        # The row may be there, and a caller that catches its time-out may go on to commit.
+        with suppress(Exception):
+            _run(route, call.release())
+        raise
+
+
+def _check_call(fn: Callable[..., Any], args: Any) -> None:
+    try:
+        inspect.signature(fn).bind(None, *args)
+    except TypeError as error:
+        raise ConfigurationError(
+            f"once calls {name_of(fn)}(connection, *args), with the session or connection that "
+            f"was joined, and that does not fit: {error}."
+        ) from None
 
 
 def _find_tables(route: Route, borrowing: Borrowing) -> None:

@@ -133,6 +133,18 @@ async def claim_once(db: AsyncContext, key: str, fingerprint: bytes) -> Rows:
     return claimed
 
 
+@writes
+async def release_once(db: AsyncContext, key: str) -> None:
+    """With no savepoints, only the end of the transaction undoes the function's writes.
+
+    A failed write makes the server end it. After `abort_transaction`, PyMongo would skip the commit
+    in silence, and run the application's next writes outside any transaction.
+    """
+    if db.session.in_transaction:
+        with suppress(OperationFailure):
+            await db.insert("once", [{"key": key}, {"key": key}])
+
+
 @reads
 async def find_once(db: AsyncContext, key: str) -> Rows:
     """Sees only what a majority holds. A claim sees more, so wait before the caller asks again."""

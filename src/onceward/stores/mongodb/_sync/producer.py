@@ -134,6 +134,18 @@ def claim_once(db: Context, key: str, fingerprint: bytes) -> Rows:
     return claimed
 
 
+@writes
+def release_once(db: Context, key: str) -> None:
+    """With no savepoints, only the end of the transaction undoes the function's writes.
+
+    A failed write makes the server end it. After `abort_transaction`, PyMongo would skip the commit
+    in silence, and run the application's next writes outside any transaction.
+    """
+    if db.session.in_transaction:
+        with suppress(OperationFailure):
+            db.insert("once", [{"key": key}, {"key": key}])
+
+
 @reads
 def find_once(db: Context, key: str) -> Rows:
     """Sees only what a majority holds. A claim sees more, so wait before the caller asks again."""

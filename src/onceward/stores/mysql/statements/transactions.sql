@@ -53,6 +53,10 @@ delete from onceward_delayed where id = :id and @onceward_found;
 do last_insert_id(@onceward_last_id);
 select 1 from dual where @onceward_found;
 
+-- name: find_once
+-- A locking read, since a joined transaction's snapshot may be older than the key.
+select fingerprint, result from onceward_once where key = :key lock in share mode;
+
 -- name: lock_batch
 insert into onceward_batches (name) values (:name) on duplicate key update done = done;
 select done, place, finished from onceward_batches where name = :name for update;

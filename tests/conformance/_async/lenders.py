@@ -1,0 +1,45 @@
+"""The application's own transactions, on the kind of connection that a pair stands for."""
+
+import time
+from contextlib import asynccontextmanager
+
+from sqlalchemy import text
+
+from onceward.runtime.concurrency import async_settle
+from tests.conformance.connections import AsyncSession, async_driver_transaction
+from tests.pairs import Django, SqlAlchemy
+
+
+class AsyncLenders:
+    def __init__(self, db, pair, backend):
+        self._db, self._pair, self._backend = db, pair, backend
+
+    @asynccontextmanager
+    async def transaction(self):
+        if isinstance(self._pair, Django):
+            from django.db import connections, transaction
+
+            with transaction.atomic(using=self._db._store._alias):
+                yield connections[self._db._store._alias]
+        elif isinstance(self._pair, SqlAlchemy):
+            async with AsyncSession(self._db._store._given) as session:
+                yield session
+                await session.commit()
+        else:
+            async with async_driver_transaction(self._backend) as connection:
+                yield connection
+
+    @classmethod
+    async def insert(cls, connection, number):
+        if hasattr(connection, "start_transaction"):
+            orders = connection.client.get_default_database().orders
+            await orders.insert_one({"n": number, "turn": time.time_ns()}, session=connection)
+        else:
+            await cls.execute(connection, f"insert into orders values ({number}, {time.time_ns()})")
+
+    @staticmethod
+    async def execute(connection, sql):
+        if isinstance(connection, AsyncSession):
+            await connection.execute(text(sql))
+        else:
+            await async_settle(connection.cursor().execute(sql))
