@@ -1,9 +1,13 @@
 """Django's private state is as `django_private` expects. test_drivers.py runs these."""
 
+import asyncio
+from concurrent.futures import Future
 from functools import cache
 
+from asgiref.sync import sync_to_async
 from django import test as django_test
 from django.db import connections, transaction
+from django.test.utils import setup_test_environment, teardown_test_environment
 from django.utils.functional import SimpleLazyObject
 
 from onceward.integrations.django import django_private as private
@@ -57,3 +61,45 @@ def test_a_lazy_instance_reads_its_row_again():
     assert private.is_loaded(lazy)
     private.unload(lazy)
     assert lazy.balance == 100
+
+
+def test_a_check_is_made_at_the_next_use_and_only_then(monkeypatch):
+    wrapper, checks = connections["default"], []
+    Account.objects.count()
+    monkeypatch.setattr(wrapper, "is_usable", lambda: not checks.append("checked"))
+    private.check_at_next_use(wrapper)
+    private.forget_check(wrapper)
+    assert not checks
+    for _ in range(2):
+        Account.objects.count()
+        private.forget_check(wrapper)
+        wrapper.health_check_done = False  # As tidying does.
+    assert checks == ["checked"]
+
+
+def test_a_sync_context_gets_the_calls_of_its_own_task():
+    class Named(private.SyncContext):
+        def submit(self, fn):
+            (future := Future()).set_result(self.name)
+            return future
+
+    async def call(name):
+        (context := Named()).name = name
+        private.enter_sync_context(context)
+        await asyncio.sleep(0)
+        return await sync_to_async(print)()
+
+    async def both():
+        return await asyncio.gather(call("a"), call("b"))
+
+    assert asyncio.run(both()) == ["a", "b"]
+
+
+def test_a_views_mark_and_a_test_run_can_be_seen():
+    assert private.non_atomic_aliases(transaction.non_atomic_requests(lambda: None)) == {"default"}
+    assert private.settings_before_tests() is None
+    setup_test_environment()
+    try:
+        assert private.settings_before_tests() is not None
+    finally:
+        teardown_test_environment()

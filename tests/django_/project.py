@@ -2,7 +2,6 @@
 
 import os
 import sys
-from urllib.parse import urlsplit
 
 import django
 import pytest
@@ -11,25 +10,17 @@ from django.core.management import call_command
 from django.db import connection, models
 
 from onceward.testing import FaultProxy
+from tests.django_.databases import entry_for
 
 DRIVER, URL = os.environ["CASES_DRIVER"], os.environ["CASES_URL"]
 
 if DRIVER == "psycopg2":
     sys.modules["psycopg"] = None  # As if it were not installed.
-if DRIVER == "sqlite3":
-    default = {"ENGINE": "django.db.backends.sqlite3", "NAME": URL.removeprefix("sqlite:///")}
-else:
-    url = urlsplit(URL)
-    default = {
-        "ENGINE": "django.db.backends.postgresql",
-        "NAME": url.path[1:],
-        "USER": url.username,
-        "PASSWORD": url.password,
-        "HOST": url.hostname,
-        "PORT": url.port,
-    }
+default = entry_for(URL)
+if os.environ.get("CASES_POOL"):
+    default["OPTIONS"] = {"pool": {"min_size": 1, "max_size": 8}}
 settings.configure(
-    DATABASES={"default": default, "other": dict(default)},
+    DATABASES={"default": default, "other": entry_for(URL)},
     INSTALLED_APPS=["onceward.integrations.django"],
 )
 django.setup()

@@ -10,6 +10,8 @@ class Testing(Part):
     is_file = False
     # The statements that make a database named `{}`, ready to be migrated.
     create: tuple[str, ...] = ("create database {}",)
+    # What a connection runs ahead of its writes, if a test runner may then copy the database.
+    before_copying: tuple[str, ...] = ()
     # A connection's methods that run the function's statements.
     statement_methods: tuple[str, ...] = ("executemany", "execute")
 

@@ -136,13 +136,21 @@ class Allowance:
             own = self._thread.own = ThreadConnections()
             # Django has a signal for after it has connected, but none for before.
             for wrapper in own.wrappers:
-                wrapper.connect = partial(self._connect, own, wrapper.connect)
+                wrapper.connect = partial(self._connect, own, wrapper, wrapper.connect)
         return own
 
-    def _connect(self, own: ThreadConnections, connect: Callable[[], None]) -> None:
+    def _connect(self, own: ThreadConnections, wrapper: Any, connect: Callable[[], None]) -> None:
         if own.turn is None and (handler := own.handler):
             self._wait_for_turn(own, handler)
         connect()
+        # Django's pool hands out dead connections, unless it has been told to check them.
+        pool = getattr(wrapper, "pool", None)
+        if pool and not wrapper.settings_dict["CONN_HEALTH_CHECKS"]:
+            for _ in range(pool.max_size):
+                if wrapper.is_usable():
+                    break
+                wrapper.close()
+                connect()
 
     def _wait_for_turn(self, own: ThreadConnections, handler: Handler) -> None:
         with self._lock:

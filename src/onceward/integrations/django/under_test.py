@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from contextlib import suppress
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -16,6 +17,7 @@ from onceward.integrations.borrowed.store import controlled_drivers
 from onceward.integrations.django.django_private import settings_before_tests
 from onceward.integrations.django.transactions import database
 from onceward.stores.base import NoTables
+from onceward.stores.testing import Testing
 from onceward.transactions.context import current
 
 logger = logging.getLogger("onceward")
@@ -30,19 +32,23 @@ def listen(app: object) -> None:
 
 
 def _before_migrating(using: str, **_: object) -> None:
-    """With migrations turned off, Django creates the tables of models only."""
+    if not _is_test_database(using):
+        return
+    db = database(using)
+    for sql in db._store.dialect.part(Testing).before_copying:  # As `--parallel` does.
+        with connections[using].cursor() as cursor:
+            cursor.execute(sql)
+    # With migrations turned off, Django creates the tables of models only.
     modules = settings.MIGRATION_MODULES  # pytest-django's is no dict, and has no `get`.
-    if "onceward" in modules and modules["onceward"] is None and _is_test_database(using):
-        database(using).migrate()
+    if "onceward" in modules and modules["onceward"] is None:
+        db.migrate()
 
 
 def _after_flush(using: str, **details: object) -> None:
     """A TransactionTestCase ends with `flush`, which sends this signal without a plan."""
     if "plan" not in details and _is_test_database(using):
-        try:
+        with suppress(NoTables):  # As after a test of migrations.
             testing.reset(database(using))
-        except NoTables:
-            return  # A test of migrations may leave it so.
 
 
 def _is_test_database(alias: str) -> bool:

@@ -1,0 +1,58 @@
+"""What each kind of test does. It fails if an earlier test has left anything behind."""
+
+from contextlib import suppress
+
+from django.core import mail
+from django.db import connections, transaction
+
+from library.lending import archive, confirm, lend, worker
+from library.models import Entry, Loan
+from onceward.integrations.django import atomic, database, enqueue
+from onceward.testing import assert_enqueued, drain, enqueued, inject, reset
+
+
+def lending(work=drain):
+    assert enqueued(database()) == []
+    with inject(database(), "deadlock", at="commit"):
+        loan = lend.once("key")()
+    assert lend.once("key")() == loan == Loan.objects.get().pk
+    assert len(mail.outbox) == 1
+    assert_enqueued(database(), "plain", loan, count=1)
+    work(worker)
+    assert Loan.objects.get().reminded and len(mail.outbox) == 2
+    with transaction.atomic():
+        enqueue("left-behind", None)
+
+
+def undone_mail():
+    @atomic
+    def fail():
+        confirm()
+        raise KeyError
+
+    @atomic
+    def catch():
+        with suppress(KeyError):
+            fail()
+
+    catch()
+    with suppress(KeyError):
+        fail()
+    assert mail.outbox == []
+
+
+def archiving():
+    assert enqueued(database("archive")) == []
+    with inject(database("archive"), "deadlock", at="commit"):
+        archive()
+    assert_enqueued(database("archive"), "archived", Entry.objects.get().pk, count=1)
+    assert enqueued(database()) == []
+    assert "onceward_messages" not in connections["foreign"].introspection.table_names()
+
+
+def resetting():
+    lend.once("key")()
+    reset(database())
+    assert enqueued(database()) == []
+    lend.once("key")()
+    assert (Loan.objects.count(), len(enqueued(database()))) == (2, 3)

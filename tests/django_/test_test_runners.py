@@ -1,0 +1,54 @@
+"""The tests of the project in `library` pass under Django's runner and under pytest-django."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from uuid import uuid4
+
+import pytest
+
+from tests.backends import STORES
+from tests.django_.databases import entry_for
+
+RUNNERS = {
+    "parallel": (["django", "test", "--noinput", "--parallel=2"], r"Ran 9 tests.*\nOK"),
+    "migrate-false": (["django", "test", "--noinput"], r"Ran 9 tests.*\nOK"),
+    "pytest": (
+        ["pytest", "--no-migrations", "-p", "no:cacheprovider", "library/with_pytest.py"],
+        " 5 passed",
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("store", "runner"),
+    [
+        *((store, "parallel") for store in ("memory", "sqlite", "postgresql", "mysql")),
+        *((store, "pytest") for store in ("memory", "mysql")),
+        ("postgresql", "migrate-false"),
+    ],
+)
+def test_a_projects_own_tests_pass(store, runner, new_database, tmp_path):
+    if store != "memory" and store not in STORES:
+        pytest.skip(f"ONCEWARD_TEST_STORES leaves {store} out")
+    in_memory = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
+    databases = {"foreign": in_memory}
+    url = new_database(store) if store in ("postgresql", "mysql") else f"sqlite:///{tmp_path}/x"
+    for alias in ("default", "archive"):
+        name = str(tmp_path / f"{alias}.db") if store == "sqlite" else f"test_{uuid4().hex}"
+        test = {"NAME": None if store == "memory" else name, "MIGRATE": runner != "migrate-false"}
+        databases[alias] = entry_for(url) | {"TEST": test}
+    command, expected = RUNNERS[runner]
+    env = {"DJANGO_SETTINGS_MODULE": "settings", "LIBRARY_DATABASES": json.dumps(databases)}
+    result = subprocess.run(
+        [sys.executable, "-m", *command],
+        cwd=Path(__file__).with_name("library"),
+        env=os.environ | env,
+        capture_output=True,
+        text=True,
+    )
+    report = result.stdout + result.stderr
+    assert result.returncode == 0 and re.search(expected, report, re.DOTALL), report
