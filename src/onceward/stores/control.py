@@ -6,13 +6,23 @@ savepoint however it was made, and a conflict must replay the transaction wherev
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from onceward.stores.base import Mode, Savepoints, State
 from onceward.stores.calls import AnyCall, Rows
 
 # Runs SQL that has no parameters, in the lender's own way.
 Execute = Callable[[str], Rows]
+
+
+class Express(Protocol):
+    """Saves round trips, past the lender. A result is to be awaited if the driver is async."""
+
+    def script(self, raw: Any, sql: str) -> Any:
+        """Statements that return no rows, after the BEGIN that the driver would send."""
+
+    def commit(self, raw: Any, dialect: Any, calls: Sequence[AnyCall], after: list[AnyCall]) -> Any:
+        """The calls, COMMIT, and then those whose failure does not matter."""
 
 
 class Control(ABC):
@@ -62,6 +72,10 @@ class Control(ABC):
 
     def in_unseen_savepoint(self) -> bool:
         return False
+
+    def express(self) -> Express | None:
+        """If the driver has one, and can use it now."""
+        return None
 
     def before_commit(self, execute: Execute) -> list[AnyCall]:
         """Check that the transaction is still ours, and return what must run in it last."""

@@ -11,7 +11,7 @@ from onceward.stores._sync.connection import Connection
 from onceward.stores.base import MIGRATION, Mode, Refused, Savepoints, State
 from onceward.stores.borrowing import Borrowing
 from onceward.stores.calls import AnyCall, Rows
-from onceward.stores.dialect import Step
+from onceward.stores.dialect import Dialect, Step
 from onceward.stores.operations.transactions import Notifications, notifications
 from onceward.stores.sql_words import text_of
 from onceward.stores.sqlstates import is_in_doubt, is_refusal
@@ -41,12 +41,22 @@ class BorrowedConnection(Connection):
     @abstractmethod
     def _roll_back(self) -> None: ...
 
+    @abstractmethod
+    def _on_driver(self, work: Callable[..., Any], *args: Any) -> None:
+        """Call `work(raw, *args)` past the ORM, and raise its error as the ORM would."""
+
     def _begin(self, start: Callable[..., None], *args: Any, own: bool) -> None:
         """Call one of the control's ways to begin. `own` if no function will run."""
         start(self._execute, *args)
 
     def _commit(self) -> None:
         self._control.commit(self._execute)
+
+    def _commit_with(self, calls: list[AnyCall], after: list[AnyCall]) -> bool:
+        """Commit in one round trip, if the driver can."""
+        if express := self._control.express():
+            self._on_driver(express.commit, self._located_dialect(), calls, after)
+        return bool(express)
 
     def _wake(self, calls: list[AnyCall]) -> None:
         self.run(*calls)
@@ -81,19 +91,23 @@ class BorrowedConnection(Connection):
     def commit(self, calls: Sequence[AnyCall], wake: Collection[str] = ()) -> None:
         control = self._control
         control.stop_following()
-        for call in (*calls, *control.before_commit(self._execute)):
-            self._run(call)
+        calls = [*calls, *control.before_commit(self._execute)]
+        # After COMMIT, because a transaction that notifies holds a server-wide lock.
+        wakes = wake if self._route.dialect.offers(Notifications) else ()
+        after: list[AnyCall] = [notifications.wake(queue) for queue in wakes]
         try:
-            self._commit()
+            if not (at_once := self._commit_with(calls, after)):
+                for call in calls:
+                    self._run(call)
+                self._commit()
         except Exception as error:
             if is_in_doubt(error):
                 control.abort()  # As if the reply were lost.
             raise
         self._begun, self._fate = False, State.ENDED
-        if wake and self._route.dialect.offers(Notifications):
-            # After COMMIT, because a transaction that notifies holds a server-wide lock.
+        if after and not at_once:
             with suppress(Exception):
-                self._wake([notifications.wake(queue) for queue in wake])
+                self._wake(after)
 
     def rollback(self) -> None:
         self._control.stop_following()
@@ -106,13 +120,20 @@ class BorrowedConnection(Connection):
         self._control.abort()
 
     def _execute(self, sql: str) -> Rows:
+        if express := self._control.express():
+            self._on_driver(express.script, sql)
+            return []
         rows: Rows = self._route.execute(Step(sql, ()))
         return rows
 
-    def _run(self, call: AnyCall) -> Rows:
+    def _located_dialect(self) -> Dialect:
         if not self._located:
             self._locate()
             self._located = True
+        return self._route.dialect
+
+    def _run(self, call: AnyCall) -> Rows:
+        self._located_dialect()
         try:
             rows = self._control.run(self._route.run, call)
         except Exception as error:

@@ -1,6 +1,6 @@
 """Django's connection, borrowed for one attempt or one run of our statements."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -102,6 +102,10 @@ class DjangoConnection(BorrowedConnection):
 
     def _locate(self) -> None:
         locate(self._route, self.wrapper)
+
+    def _on_driver(self, work: Callable[..., Any], *args: Any) -> None:
+        with self.wrapper.wrap_database_errors:
+            work(self.raw, *args)
 
     def _roll_back(self) -> None:
         if not self._control.is_idle():

@@ -204,11 +204,31 @@ class EngineConnection(BorrowedConnection):
     def _execute(self, sql: str) -> Rows:
         if not self._is_asyncpg:
             return super()._execute(sql)
-        # SQLAlchemy sends BEGIN with its first statement, and prepares each, which a script
-        # cannot be. This one takes no snapshot, so the isolation level can still be set.
-        super()._execute("SET LOCAL application_name = 'onceward'")
-        self._dbapi.run_async(lambda raw: raw.execute(sql))
+        # SQLAlchemy prepares each statement, which a script cannot be.
+        self._on_driver(private.run_asyncpg_script, self._dbapi, sql)
         return []
+
+    def _on_driver(self, work: Callable[..., Any], *args: Any) -> None:
+        connection = self._connection
+        try:
+            if connection.dialect.is_async:
+                self._dbapi.run_async(lambda raw: work(raw, *args))
+            else:
+                work(self.raw, *args)
+        except BaseException as error:
+            private.raise_as_own(connection, error)
+
+    def _commit_with(self, calls: list[AnyCall], after: list[AnyCall]) -> bool:
+        # The application's listeners expect to run before COMMIT, and may run SQL or raise.
+        if private.has_commit_listeners(self._connection.engine) or self._connection.invalidated:
+            return False
+        if not self._control.express():
+            return False
+        self._committed = None
+        super()._commit_with(calls, after)
+        self._committed = True
+        self._connection.commit()  # The driver has nothing left to send.
+        return True
 
     def _set_autocommit(self, on: bool) -> None:
         if self._is_asyncpg:
@@ -260,10 +280,10 @@ class EngineConnection(BorrowedConnection):
         """Only once a session or a listener can reach the connection, since listening is slow."""
         if (connection := self._connection) not in _controls:
             _controls[connection] = self._control
-            event.listen(connection, "before_cursor_execute", self._on_statement)
-            event.listen(connection, "after_cursor_execute", self._on_result)
-            event.listen(connection, "commit", self._on_commit)
-            event.listen(connection, "rollback", self._on_rollback)
+            private.listen(connection, "before_cursor_execute", self._on_statement)
+            private.listen(connection, "after_cursor_execute", self._on_result)
+            private.listen(connection, "commit", self._on_commit)
+            private.listen(connection, "rollback", self._on_rollback)
             if self._control.follows_unasked:
                 self._control.follow_driver()
 
@@ -280,9 +300,10 @@ class EngineConnection(BorrowedConnection):
             self._refuse("SQL of its own")
         super()._before_statement(sql, params)
 
-    def _on_statement(self, _connection: Any, _cursor: Any, sql: str, params: Any, *_: Any) -> None:
+    def _on_statement(self, _connection: Any, _cursor: Any, sql: str, params: Any, *_: Any) -> Any:
         if self.in_function:
             self._before_statement(sql, params)
+        return sql, params
 
     def _on_result(self, _connection: Any, _cursor: Any, sql: str, params: Any, *_: Any) -> None:
         self._control.orm_ran(sql, params)

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
-from sqlalchemy import Connection, PoolProxiedConnection, QueuePool
+from sqlalchemy import Connection, Engine, PoolProxiedConnection, QueuePool
 from sqlalchemy.orm import Session
 
 # `event.contains` asks about one function. Only `dispatch` says whether there is any listener.
@@ -16,6 +16,32 @@ def has_checkout_listeners(connection: Connection) -> bool:
 
 def has_begin_listeners(connection: Connection) -> bool:
     return bool(connection.dispatch.begin)
+
+
+def has_commit_listeners(engine: Engine) -> bool:
+    return bool(engine.dispatch.commit)
+
+
+def listen(connection: Connection, event: str, listener: Callable[..., Any]) -> None:
+    """`event.listen` with `retval=True`, less the registry that would cost a commit a tenth."""
+    connection._has_events = True
+    listeners = getattr(connection.dispatch, event).for_modify(connection.dispatch.local)  # type: ignore[attr-defined]
+    listeners.local.listeners.append(listener)
+
+
+def raise_as_own(connection: Connection, error: BaseException) -> NoReturn:
+    """As if SQLAlchemy had called the driver: it wraps the error, and drops a lost connection."""
+    connection._handle_dbapi_exception(error, None, None, None, None)
+
+
+async def run_asyncpg_script(raw: Any, adapter: Any, sql: str) -> None:
+    """After the BEGIN that SQLAlchemy sends only with a statement of its own."""
+    if not raw.is_in_transaction():
+        await adapter._start_transaction()
+    try:
+        await raw.execute(sql)
+    except Exception as error:
+        adapter._handle_exception(error)
 
 
 def listeners_of(session: Session, event: str) -> Callable[[], object]:

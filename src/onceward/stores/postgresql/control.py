@@ -10,7 +10,7 @@ from typing import Any
 from onceward.runtime.watchdog import SocketBreaker
 from onceward.stores.base import Mode, State
 from onceward.stores.calls import AnyCall, Rows
-from onceward.stores.control import Control, Execute
+from onceward.stores.control import Control, Execute, Express
 from onceward.stores.postgresql.drivers import driver_of
 from onceward.stores.postgresql.psycopg_private import in_transaction_block
 from onceward.stores.postgresql.session_settings import SessionSettings
@@ -56,6 +56,9 @@ class PostgresControl(Control):
 
     def in_unseen_savepoint(self) -> bool:
         return in_transaction_block(self._raw)
+
+    def express(self) -> Express | None:
+        return self._driver.express(self._raw)
 
     def before_commit(self, execute: Execute) -> list[AnyCall]:
         return self.settings.restoring() if self.settings else []

@@ -4,12 +4,14 @@ import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache
+from importlib import import_module
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from onceward.stores.base import State
 from onceward.stores.borrowing import Driver
 from onceward.stores.calls import Rows
+from onceward.stores.control import Express
 from onceward.stores.dialect import Step
 from onceward.stores.postgresql import asyncpg_private
 from onceward.stores.postgresql.psycopg_private import wrap_statements
@@ -32,24 +34,24 @@ class Psycopg(Driver):
         kind = psycopg.AsyncCursor if self.is_async else psycopg.Cursor
         return kind(raw, row_factory=psycopg.rows.tuple_row)
 
+    def express(self, raw: Any) -> Express | None:
+        return _express().express_for(raw)  # type: ignore[no-any-return]
+
     def fileno(self, raw: Any) -> Any:
         return raw.fileno()
 
     def is_idle(self, raw: Any) -> bool:
-        return not raw.closed and not raw.info.transaction_status
+        return not raw.closed and not self._status(raw)
 
     def state(self, raw: Any, tag: str) -> State:
         """Of the transaction that set `application_name` to `tag`."""
         if raw.closed:
             lost = getattr(raw, "broken", raw.closed == 2)  # psycopg2 says so with a 2.
             return State.OPEN if lost else State.ENDED
-        info = raw.info
-        if (status := info.transaction_status) == _IN_ERROR:
+        if (status := self._status(raw)) == _IN_ERROR:
             return State.FAILED
         # The server reports this setting whenever it changes, and it lasts for one transaction.
-        if status == _ACTIVE or info.parameter_status("application_name") == tag:
-            return State.OPEN
-        return State.ENDED
+        return State.OPEN if status == _ACTIVE or self._is_named(raw, tag) else State.ENDED
 
     def follow(self, raw: Any, around: Around) -> Callable[[], object]:
         """Run each statement inside `around`, until the returned function is called."""
@@ -58,6 +60,13 @@ class Psycopg(Driver):
     def options(self, raw: Any) -> dict[str, Any]:
         """libpq's options for another connection to the same place."""
         return {**raw.info.get_parameters(), "password": raw.info.password}
+
+    # Each use of `tx` asks these, and `raw.info` would take five times as long.
+    def _status(self, raw: Any) -> int:
+        return int(raw.pgconn.transaction_status)
+
+    def _is_named(self, raw: Any, name: str) -> bool:
+        return bool(raw.pgconn.parameter_status(b"application_name") == name.encode())
 
 
 class AsyncPsycopg(Psycopg):
@@ -84,6 +93,15 @@ class Psycopg2(Psycopg):
     def options(self, raw: Any) -> dict[str, Any]:
         return {**raw.info.dsn_parameters, "password": raw.info.password}
 
+    def express(self, raw: Any) -> None:
+        return None
+
+    def _status(self, raw: Any) -> int:
+        return int(raw.info.transaction_status)
+
+    def _is_named(self, raw: Any, name: str) -> bool:
+        return bool(raw.info.parameter_status("application_name") == name)
+
 
 class Asyncpg(Psycopg):
     is_async = True
@@ -91,6 +109,9 @@ class Asyncpg(Psycopg):
 
     async def execute(self, raw: Any, step: Step) -> Rows:
         return list(map(tuple, await raw.fetch(step.sql, *step.params)))
+
+    def express(self, raw: Any) -> None:
+        return None
 
     def fileno(self, raw: Any) -> Any:
         return asyncpg_private.fileno(raw)
@@ -124,6 +145,12 @@ DRIVERS = (
 
 def driver_of(raw: object) -> Psycopg:
     return next(driver for driver in DRIVERS if driver.recognises(raw))
+
+
+@cache
+def _express() -> Any:
+    """On use, since it imports psycopg."""
+    return import_module("onceward.stores.postgresql.express")
 
 
 def _swap(raw: Any, name: str, reporting: type, around: Around) -> Callable[[], object]:

@@ -5,8 +5,9 @@ generators yield what to wait for, so one copy serves threads and event loops.
 """
 
 import re
+import weakref
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import accumulate, count
 from typing import Any
 
@@ -19,7 +20,7 @@ from psycopg.pq.abc import PGresult
 from psycopg.waiting import Ready, Wait
 
 from onceward.stores.base import Mode, Refused
-from onceward.stores.calls import AnyCall, Operation, Rows
+from onceward.stores.calls import AnyCall, Rows
 from onceward.stores.postgresql.arrays import encode_array
 from onceward.stores.postgresql.control import transaction_settings
 from onceward.stores.postgresql.dialect import dialect
@@ -37,16 +38,21 @@ class Pipeline:
         self._pgconn = connection.pgconn
         # Not the connection's adapters: the user may have changed how types load.
         self._loader = Transformer()
-        self._prepared: dict[Operation, bytes] = {}
+        self._prepared: dict[str, bytes] = {}
         on_deallocate_all(connection, self._prepared.clear)
         self._numbers = count()
-        self._queries = Queries(connection)
+        # Weakly, since a lent connection's pipeline lives for as long as that does.
+        self._connection = weakref.ref(connection)
         self.prepare = False
         self.dialect = dialect
         # BEGIN and its settings, kept here until they can travel with the first request.
         self.unsent: list[bytes] = []
         # False from `begin` until the server has confirmed BEGIN.
         self.begun = True
+
+    @cached_property
+    def _queries(self) -> Queries:
+        return Queries(self._connection())
 
     def begin(self, mode: Mode, tag: bytes) -> None:
         self.unsent, self.begun = (_begin_script(mode) % tag).split(b"\n"), False
@@ -64,7 +70,7 @@ class Pipeline:
 
     def run(self, calls: Sequence[AnyCall]) -> PQGen[list[Rows]]:
         begin = self._open()
-        new: dict[Operation, bytes] = {}
+        new: dict[str, bytes] = {}
         results: list[PGresult] = []
         # A statement that is prepared first has two results, and the second holds the rows.
         positions = list(accumulate(self._send(call, new) for call in calls))
@@ -96,7 +102,7 @@ class Pipeline:
     def commit(self, calls: Sequence[AnyCall], after: Sequence[AnyCall]) -> PQGen[Rows | None]:
         """Returns the rows of the last call `after` COMMIT, or None if any of those failed."""
         pgconn, begin = self._pgconn, self._open()
-        new: dict[Operation, bytes] = {}
+        new: dict[str, bytes] = {}
         results: list[PGresult] = []
         commit = begin + sum([self._send(call, new) for call in calls])
         pgconn.send_query_params(b"COMMIT", None)
@@ -126,7 +132,7 @@ class Pipeline:
             self._pgconn.send_query_params(statement, None)
         return len(begin)
 
-    def _send(self, call: AnyCall, new: dict[Operation, bytes]) -> int:
+    def _send(self, call: AnyCall, new: dict[str, bytes]) -> int:
         """Queue a statement, and return how many results it will give."""
         operation, args = call.operation, call.args
         sql, parameters = self.dialect.numbered(operation)
@@ -152,9 +158,9 @@ class Pipeline:
             self._pgconn.send_query_params(sql.encode(), values, None, formats, 1)
             return 1
         results = 1
-        prepared = self._prepared.get(operation) or new.get(operation)
+        prepared = self._prepared.get(sql) or new.get(sql)
         if prepared is None:
-            prepared = new[operation] = f"onceward_{operation.name}_{next(self._numbers)}".encode()
+            prepared = new[sql] = f"onceward_{operation.name}_{next(self._numbers)}".encode()
             self._pgconn.send_prepare(prepared, sql.encode())
             results = 2
         self._pgconn.send_query_prepared(prepared, values, formats, 1)

@@ -8,6 +8,7 @@ import inspect
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from types import GeneratorType
 from typing import Any
 
 
@@ -17,6 +18,12 @@ def in_transaction_block(connection: object) -> bool:
     psycopg has no public way to ask.
     """
     return bool(getattr(connection, "_num_transactions", 0))
+
+
+def begin_statement(connection: Any) -> bytes:
+    """The BEGIN that psycopg would send in a round trip of its own, with its isolation level."""
+    statement: bytes = connection._get_tx_start_command()
+    return statement
 
 
 def wrap_statements(
@@ -32,7 +39,7 @@ def wrap_statements(
     connection, real = weakref.ref(raw), type(raw).wait
 
     def around_work(work: Any) -> AbstractContextManager[object]:
-        arguments = inspect.getgeneratorlocals(work) if inspect.isgenerator(work) else {}
+        arguments = work.gi_frame.f_locals if type(work) is GeneratorType else {}
         return around(arguments.get("query"), arguments.get("params"))
 
     def wait(work: Any, *args: Any, **kwargs: Any) -> Any:
