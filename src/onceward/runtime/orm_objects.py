@@ -6,7 +6,7 @@ A failed attempt leaves its changes on them. `account.balance -= 10` would then 
 import gc
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -70,12 +70,11 @@ def _search(
     seen: dict[int, object] = {}
     for value, depth in queue:  # It grows as this goes.
         kind = type(value)  # Not `isinstance`, which would make a lazy object load.
-        if id(value) in seen or issubclass(kind, type | ModuleType):
+        if id(value) in seen or (base := _base_of(kind)) is type:
             continue
         seen[id(value)] = value
         inner: Any = ()
-        if issubclass(kind, _CONTAINERS):
-            base: Any = next(base for base in _CONTAINERS if issubclass(kind, base))
+        if base in _CONTAINERS:
             if (size := base.__len__(value)) <= _SAMPLE:
                 inner = _items(base, value)
             elif depth == 0 or size <= _MAX_ITEMS:
@@ -84,8 +83,9 @@ def _search(
                 if not sampling:
                     inner = () if next(sample, None) is None else _items(base, value)
         elif kind is FunctionType:
-            inner = value.__closure__, value.__defaults__, value.__kwdefaults__
-        elif kind in (CellType, MethodType) or issubclass(kind, partial):
+            held = gc.get_referents(*value.__closure__ or ())
+            inner = *held, value.__defaults__, value.__kwdefaults__
+        elif base is partial:
             inner = gc.get_referents(value)
         elif is_wanted(kind):
             yield value
@@ -94,7 +94,19 @@ def _search(
             inner, depth = _attributes(value), depth + 1
             if snapshot:
                 snapshot.note(value, is_wanted)
-        queue += [(item, depth) for item in list(inner) if type(item) not in SCALARS]
+        for item in list(inner):
+            if type(item) not in SCALARS:
+                queue.append((item, depth))
+
+
+@lru_cache(1024)
+def _base_of(kind: type) -> Any:
+    """A container's, `type` for what is not searched, or `partial` for what wraps a function."""
+    if issubclass(kind, type | ModuleType):
+        return type
+    if issubclass(kind, CellType | MethodType | partial):
+        return partial
+    return next((base for base in _CONTAINERS if issubclass(kind, base)), None)
 
 
 def _items(base: Any, container: Any) -> Any:

@@ -15,6 +15,7 @@ class Pending:
         # The errors of the function's statements, even those that it caught.
         self.errors: list[Exception] = []
         self._marks: list[tuple[str, int, int, int]] = []
+        self._is_late = False
 
     def follow(self, sql: str) -> None:
         """Called with each statement that has run, to mirror its savepoints."""
@@ -27,6 +28,14 @@ class Pending:
                 self.mark(name)
             elif verb == "release" or (verb == "rollback" and "to" in words):
                 self.leave(name, rolled_back=verb == "rollback")
+
+    def follow_late(self) -> bool:
+        """Whether it may start to hear every statement only now, having missed some savepoints.
+
+        It may while it holds no message, since a rollback to one of those then takes them all.
+        """
+        self._is_late = not self.messages
+        return self._is_late
 
     def failed(self, error: Exception) -> None:
         self.errors.append(error)
@@ -43,3 +52,5 @@ class Pending:
                 if rolled_back:
                     del self.messages[messages:], self.calls[calls:], self.hooks[hooks:]
                 return
+        if rolled_back and self._is_late:
+            self.messages.clear()

@@ -25,6 +25,7 @@ _SQLSTATES = {
 }
 _PROTOCOL_VIOLATION = "08P01"
 _INTERNAL_ERROR = "XX000"
+_NO_SUCH_STATEMENT = "26000"
 
 # What poolers say while the server wakes or the pool is full. They have no SQLSTATE for it.
 _POOLER_BUSY = (
@@ -88,6 +89,8 @@ def _by_code(error: Exception, sqlstate: str, severity: str | None) -> Fault | N
         return Fault.UNAVAILABLE if passing else None
     if sqlstate == _INTERNAL_ERROR and re.search(_POOLER_BUSY, _words(error)):
         return Fault.UNAVAILABLE
+    if sqlstate == _NO_SUCH_STATEMENT and '"onceward_' in str(error):
+        return Fault.CONFLICT  # Something deallocated one of ours, which we then stop preparing.
     return _SQLSTATES.get(sqlstate)
 
 

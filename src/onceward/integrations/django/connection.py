@@ -14,6 +14,7 @@ from onceward.integrations.django import reconnecting
 from onceward.integrations.django.route import locate, route_of
 from onceward.stores.base import Mode, State
 from onceward.stores.calls import AnyCall, Rows
+from onceward.stores.dialect import Dialect
 
 
 class DjangoConnection(BorrowedConnection):
@@ -62,6 +63,15 @@ class DjangoConnection(BorrowedConnection):
         # A release that fails has been rolled back by Django, and is then left once more.
         if self._nested and private.is_innermost(self.wrapper, self._nested[-1]):
             self._nested.pop().__exit__(None, None, None)
+
+    def can_hold_messages(self, raw: object, dialect: Dialect) -> bool:
+        control = self._control
+        if raw is not self.raw or dialect is not self._located_dialect() or not control.express():
+            return False
+        if self.in_unseen_savepoint() or not (control.hears_orm or self.savepoints.follow_late()):
+            return False
+        control.follow_driver()
+        return True
 
     def flush(self) -> None:
         if getattr(self.raw, "closed", False):  # The function swallowed what only a replay mends.

@@ -8,6 +8,7 @@ from typing import Any
 from onceward.errors import TransactionError
 from onceward.stores.base import Mode, Savepoints, State
 from onceward.stores.calls import AnyCall, Rows
+from onceward.stores.dialect import Dialect
 
 
 class Connection(ABC):
@@ -74,6 +75,13 @@ class Connection(ABC):
 
     def in_unseen_savepoint(self) -> bool:
         """Whether the driver has made a savepoint that `savepoints` will not hear about."""
+        return False
+
+    def can_hold_messages(self, raw: object, dialect: Dialect) -> bool:
+        """Whether messages for that connection and schema may wait, and travel with COMMIT.
+
+        If so, `savepoints` hears of every rollback from now on.
+        """
         return False
 
     def flush(self) -> None:  # noqa: B027

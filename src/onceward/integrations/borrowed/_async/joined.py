@@ -182,13 +182,15 @@ class AsyncJoined:
         return route
 
     async def _insert(self, batch: Batch) -> list[str]:
-        tx = current.get()
-        if tx and tx._open and any(other.queue == batch.queue for other in tx._pending.messages):
-            raise TransactionError(
-                "This message would overtake those that tx.enqueue holds for the same queue. "
-                "Use tx.enqueue for it too."
-            )
         route = await self._route()
+        if (tx := current.get()) and tx._open:
+            if tx._connection.can_hold_messages(route.raw, route.dialect):
+                return tx._add(batch)[:]
+            if any(other.queue == batch.queue for other in tx._pending.messages):
+                raise TransactionError(
+                    "This message would overtake those that tx.enqueue holds for the same queue. "
+                    "Use tx.enqueue for it too."
+                )
         async with _writing(route) as borrowing:
             wake = queues_to_wake([batch], route.dialect.schema)
             await _exchange(route, borrowing.insert_joined(inserts([batch]), batch, wake))

@@ -161,13 +161,15 @@ class Joined:
         return route
 
     def _insert(self, batch: Batch) -> list[str]:
-        tx = current.get()
-        if tx and tx._open and any(other.queue == batch.queue for other in tx._pending.messages):
-            raise TransactionError(
-                "This message would overtake those that tx.enqueue holds for the same queue. "
-                "Use tx.enqueue for it too."
-            )
         route = self._route()
+        if (tx := current.get()) and tx._open:
+            if tx._connection.can_hold_messages(route.raw, route.dialect):
+                return tx._add(batch)[:]
+            if any(other.queue == batch.queue for other in tx._pending.messages):
+                raise TransactionError(
+                    "This message would overtake those that tx.enqueue holds for the same queue. "
+                    "Use tx.enqueue for it too."
+                )
         with _writing(route) as borrowing:
             wake = queues_to_wake([batch], route.dialect.schema)
             _exchange(route, borrowing.insert_joined(inserts([batch]), batch, wake))
