@@ -9,11 +9,11 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from sqlalchemy import Connection, Engine, Pool
-from sqlalchemy.exc import StatementError
 from sqlalchemy.util import greenlet_spawn
 
 from onceward.errors import ConfigurationError
 from onceward.integrations.borrowed.route import Route, driver_route
+from onceward.integrations.sqlalchemy.sqlalchemy_private import raise_as_own
 from onceward.stores import SCHEMES, dialect_of
 from onceward.stores.borrowing import Borrowing
 from onceward.stores.calls import Rows
@@ -92,9 +92,14 @@ def connect_apart(engine: Engine) -> Any:
 
 
 def _execute(connection: Connection, step: Step) -> Rows:
+    """Past `exec_driver_sql`, which takes as long as the statement, and would log its payloads."""
+    dbapi: Any = connection.connection.dbapi_connection
     try:
-        result = connection.exec_driver_sql(step.sql, step.params if step.many else [step.params])
-        return list(map(tuple, result)) if result.returns_rows else []
-    except StatementError as error:
-        error.params = None  # They hold payloads.
-        raise
+        if connection.dialect.driver == "aiosqlite" and not step.many:
+            # A cursor would go to its thread and back three times.
+            return list(dbapi.run_async(lambda raw: raw.execute_fetchall(step.sql, step.params)))
+        with closing(dbapi.cursor()) as cursor:
+            (cursor.executemany if step.many else cursor.execute)(step.sql, step.params)
+            return list(map(tuple, cursor.fetchall())) if cursor.description else []
+    except BaseException as error:
+        raise_as_own(connection, error)

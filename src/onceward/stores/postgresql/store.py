@@ -52,12 +52,8 @@ class PostgresStore(Store):
             return await AsyncPostgresConnection.open(_completed(options), self.dialect.schema)
 
     def fault(self, error: BaseException) -> Fault | None:
-        for link in causes(error):
-            is_gone = isinstance(link, psycopg.errors.InvalidSqlStatementName)
-            if is_gone and "onceward_" in str(link):
-                return Fault.CONFLICT  # The connection has stopped preparing ours.
-            if _is_stale_statement(link):
-                return Fault.UNAVAILABLE  # It would fail again on this connection, and no other.
+        if any(map(_is_stale_statement, causes(error))):
+            return Fault.UNAVAILABLE  # It would fail again on this connection, and no other.
         return postgresql_fault(error)
 
     def needs_replay(self, error: Exception) -> bool:
