@@ -83,7 +83,7 @@ async def test_a_reply_lost_at_any_step_withdraws_once(url, driver):
             assert totals(url) == (100 - 10 * step, step), cut
             if not fired:
                 break
-    assert step > 6
+    assert step > 4
 
 
 @pytest.mark.parametrize("caught", [False, True])

@@ -18,10 +18,12 @@ _drivers: dict[type, tuple[Dialect, Driver]] = {}
 class Route(Struct):
     dialect: Dialect
     paramstyle: str
-    # The driver's connection, by which to remember that its schema was checked.
+    # The driver's connection.
     raw: object
     # Returns the rows, which are to be awaited on an async connection.
     execute: Callable[[Step], Any]
+    # What a lender keeps for as long as `raw`, since sqlite3's takes no weak reference.
+    notes: dict[Any, Any] | None = None
 
     def run(self, call: AnyCall) -> Rows:
         for step in self.dialect.steps(call, self.paramstyle):

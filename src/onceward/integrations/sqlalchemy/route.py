@@ -44,6 +44,7 @@ def joined_route(target: Any, schema: str | None) -> Route:
     if connection.dialect.driver != "asyncpg" or connection.connection.autocommit:
         route.dialect.part(Borrowing).check_joinable(route.raw, route.execute)
     locate(route, connection.engine)
+    route.notes = connection.info.setdefault("onceward", {})
     return route
 
 

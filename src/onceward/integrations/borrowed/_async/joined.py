@@ -234,7 +234,12 @@ def _check_call(fn: Callable[..., Any], args: Any) -> None:
 async def _find_tables(route: Route, borrowing: Borrowing) -> None:
     """Point the route at the schema that holds our tables, once those are known to be there."""
     asked = route.dialect
-    if route.raw in _checked and (found := _checked[route.raw].get(asked)):
+    if (checked := route.notes) is None:
+        try:
+            checked = _checked.setdefault(route.raw, {})
+        except TypeError:  # No weak reference, so it is checked every time.
+            checked = {}
+    if found := checked.get(asked):
         route.dialect = found
         return
     route.dialect, lasting = await _exchange(route, borrowing.first_join())
@@ -244,8 +249,7 @@ async def _find_tables(route: Route, borrowing: Borrowing) -> None:
 
     await check_schema(run, asked.schema)
     if lasting:
-        with suppress(TypeError):  # No weak reference, so it is checked every time.
-            _checked.setdefault(route.raw, {})[asked] = route.dialect
+        checked[asked] = route.dialect
 
 
 async def _exchange(route: Route, exchange: Exchange[T]) -> T:

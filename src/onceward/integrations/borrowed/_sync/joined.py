@@ -213,7 +213,12 @@ def _check_call(fn: Callable[..., Any], args: Any) -> None:
 def _find_tables(route: Route, borrowing: Borrowing) -> None:
     """Point the route at the schema that holds our tables, once those are known to be there."""
     asked = route.dialect
-    if route.raw in _checked and (found := _checked[route.raw].get(asked)):
+    if (checked := route.notes) is None:
+        try:
+            checked = _checked.setdefault(route.raw, {})
+        except TypeError:  # No weak reference, so it is checked every time.
+            checked = {}
+    if found := checked.get(asked):
         route.dialect = found
         return
     route.dialect, lasting = _exchange(route, borrowing.first_join())
@@ -223,8 +228,7 @@ def _find_tables(route: Route, borrowing: Borrowing) -> None:
 
     check_schema(run, asked.schema)
     if lasting:
-        with suppress(TypeError):  # No weak reference, so it is checked every time.
-            _checked.setdefault(route.raw, {})[asked] = route.dialect
+        checked[asked] = route.dialect
 
 
 def _exchange(route: Route, exchange: Exchange[T]) -> T:
