@@ -16,6 +16,7 @@ from onceward.cli import (
     stuck,
     workers,
 )
+from onceward.cli.database import from_command_line
 from onceward.cli.failures import PlainFailures
 
 app = typer.Typer(
@@ -49,5 +50,5 @@ app.add_typer(mail.app, name="mail")
 
 
 def main() -> None:
-    workers.from_command_line.set(True)
+    from_command_line.set(True)
     app(prog_name="onceward")

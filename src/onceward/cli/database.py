@@ -18,6 +18,9 @@ SCHEMA_VARIABLE = "ONCEWARD_SCHEMA"
 # Every command that has --db is given --onceward-schema, so that none can forget it.
 chosen_schema: ContextVar[str | None] = ContextVar("chosen_schema", default=None)
 
+# Whether the process is the command's own, and not an application that called it from Python.
+from_command_line = ContextVar("from_command_line", default=False)
+
 DbOption = Annotated[
     str | None,
     typer.Option(
@@ -58,8 +61,8 @@ def open_briefly(url: "str | Store | None") -> "Database":
     from onceward import Database, retry
     from onceward.stores.base import Store
 
-    # Only the last error is reported, not a warning for each attempt before it.
-    logging.getLogger().addHandler(logging.NullHandler())
+    if from_command_line.get():  # Report only the last error, not a warning for each attempt.
+        logging.getLogger().addHandler(logging.NullHandler())
     policy = retry(on=(), attempts=2, deadline=2)  # The database's own errors are added.
     # `manage.py onceward` passes a store.
     location = url if isinstance(url, Store) else impatient(required(url))

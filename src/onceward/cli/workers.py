@@ -18,6 +18,7 @@ from onceward.cli.database import (
     SCHEMA_VARIABLE,
     DbOption,
     chosen_schema,
+    from_command_line,
     open_briefly,
     required,
 )
@@ -27,8 +28,6 @@ if TYPE_CHECKING:
     from onceward.cli.supervisor import Supervisor
     from onceward.worker import Worker
 
-# Whether running this process's command line again would run the same command.
-from_command_line = ContextVar("from_command_line", default=False)
 # In development: starts to call its argument with each file that changes, and `work` then reloads.
 watch_code: ContextVar[Callable[[Callable[[Path], None]], None] | None] = ContextVar(
     "watch_code", default=None

@@ -1,7 +1,7 @@
 """Reads the values that pages and actions share from a query or a form."""
 
 from datetime import UTC, datetime
-from typing import Any, Protocol
+from typing import Any, Protocol, overload
 
 from onceward.dashboard.charts import SPANS
 from onceward.errors import ConfigurationError
@@ -10,7 +10,12 @@ from onceward.errors import ConfigurationError
 class Given(Protocol):
     """A query or a form: Starlette's `QueryParams`, or Django's `QueryDict`."""
 
-    def get(self, key: str, default: Any = None, /) -> Any: ...
+    @overload
+    def get(self, key: str, /) -> str | None: ...
+    @overload
+    def get(self, key: str, default: str, /) -> str: ...
+
+    def __getitem__(self, key: str, /) -> str: ...
 
     def getlist(self, key: str, /) -> list[str]: ...
 
@@ -23,9 +28,7 @@ def hours(given: Given) -> int:
 
 
 def filter_texts(given: Given) -> dict[str, str]:
-    texts = {
-        name: given.get(name) for name in ("key", "error", "since", "until") if given.get(name)
-    }
+    texts = {name: given[name] for name in ("key", "error", "since", "until") if given.get(name)}
     # A browser rewrites these in a form, which would then act on another filter.
     if any(set(text) & set("\0\r\n") for text in texts.values()):
         raise ConfigurationError("A filter here is one line. Use `onceward dead` for any other.")

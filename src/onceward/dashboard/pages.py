@@ -70,7 +70,7 @@ def dead(admin: Admin, given: Given) -> Page:
 
 
 def wants_payload(given: Given) -> bool:
-    return bool(given.get("payload") == "1")
+    return given.get("payload") == "1"
 
 
 def message(admin: Admin, given: Given) -> Page:

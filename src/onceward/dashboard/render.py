@@ -13,8 +13,6 @@ from onceward.errors import MissingDriver
 if TYPE_CHECKING:
     from jinja2 import Environment
 
-    from onceward.dashboard.inputs import Given
-
 # A redirect names one of these, so that a link cannot put its own words on the page.
 _NOTICES = {
     "paused": "Paused. Workers finish what they have started.",
@@ -53,7 +51,7 @@ class Visit(NamedTuple):
     """What a page needs to know of the request, and of whatever hosts the dashboard."""
 
     root: str  # The path under which it is mounted, quoted, with no slash at its end.
-    query: "Given"
+    query: Mapping[str, str]
     read_only: bool
     may_see_payloads: bool = True
     form_fields: Mapping[str, str] = {}  # Hidden in each form that makes a change.
@@ -80,7 +78,7 @@ class Visit(NamedTuple):
         return _VALUE_OR_INVISIBLE.sub(lambda found: found[1] or ascii(found[0])[1:-1], html)
 
 
-def notice(query: "Given | Mapping[str, Any]") -> str:
+def notice(query: Mapping[str, Any]) -> str:
     """What a change did, from the query of its redirect."""
     count = str(query.get("n", ""))
     return _NOTICES.get(query.get("done", ""), "").format(

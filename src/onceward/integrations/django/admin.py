@@ -58,11 +58,11 @@ class DashboardAdmin(admin.ModelAdmin):  # type: ignore[misc]
             view = transaction.non_atomic_requests(alias)(view)
         return view
 
-    def _respond(self, request: Any, page: str = "", alias: str | None = None) -> Any:
+    def _respond(self, request: Any, page: str = "", alias: str = "") -> Any:
         if not self.has_view_permission(request):
             raise PermissionDenied
         aliases = sorted(filter(has_tables, connections), key=lambda name: name != DEFAULT_DB_ALIAS)
-        if (alias := alias or next(iter(aliases), None)) not in aliases:
+        if (alias := alias or next(iter(aliases), "")) not in aliases:
             raise Http404("No such database has Onceward's tables.")
         page = f"/{page}"
         allowed = ["POST"] if page in routes.ACTIONS else ["GET", "HEAD"]

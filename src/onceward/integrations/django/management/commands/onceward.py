@@ -17,6 +17,7 @@ from django.core.management import BaseCommand, CommandError
 from django.db import DEFAULT_DB_ALIAS
 
 from onceward.cli import app, workers
+from onceward.cli.database import from_command_line
 from onceward.cli.failures import explain, reword
 from onceward.integrations.django import worker
 from onceward.integrations.django.advice import for_manage_py
@@ -80,7 +81,7 @@ class Command(BaseCommand):  # type: ignore[misc]
 
     def _run(self, words: tuple[str, ...], options: dict[str, Any]) -> None:
         reword.set(partial(for_manage_py, options["database"] or DEFAULT_DB_ALIAS))
-        workers.from_command_line.set(self._from_shell)
+        from_command_line.set(self._from_shell)
         if self._from_shell and settings.DEBUG and not options["noreload"]:
             workers.watch_code.set(watch_code)
         cli = _cli()
