@@ -101,6 +101,7 @@ def test_words_after_two_dashes_are_left_alone():
         ("status --database nowhere", 1, "DATABASES has no 'nowhere'"),
         ("status --database reports", 1, "`manage.py onceward --database=reports migrate`"),
         ("status --db sqlite:///other.db", 2, "No such option"),
+        ("status sqlite:///other.db", 2, "Choose a database with --database"),
         ("status --check", 3, "status 3"),
         ("statu", 2, "No such command"),
         ("work --database reports", 1, r"workers.py, decorate one with @worker\('reports'\)"),

@@ -52,7 +52,7 @@ class PlainFailures(TyperCommand):
 
     def invoke(self, ctx: Any) -> Any:
         if ctx.args:
-            ctx.fail("Too many arguments. A database URL goes after --db.")
+            ctx.fail(reword.get()("Too many arguments. A database URL goes after --db."))
         chosen = chosen_schema.set(ctx.params.pop("onceward_schema", None))
         try:
             return super().invoke(ctx)
@@ -80,4 +80,4 @@ def printable(text: str) -> str:
 
 def _driver_errors() -> list[type[Exception]]:
     # A driver that nobody imported has raised nothing.
-    return [getattr(sys.modules[n], base) for n, base in _DRIVERS.items() if n in sys.modules]
+    return [getattr(sys.modules[n], base) for n, base in _DRIVERS.items() if sys.modules.get(n)]

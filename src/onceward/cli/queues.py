@@ -8,6 +8,7 @@ import typer
 
 from onceward import errors
 from onceward.cli.database import open_briefly
+from onceward.cli.failures import reword
 from onceward.cli.output import say
 
 if TYPE_CHECKING:
@@ -24,7 +25,8 @@ def administer(db: str | None, queue: str | None) -> Iterator["Admin"]:
 
     scheme, separator, _ = (queue or "").lower().partition("://")
     if separator and scheme.partition("+")[0] in SCHEMES:  # Messages would quote its password.
-        raise typer.BadParameter("That is not a queue. A database URL goes after --db.")
+        text = "That is not a queue. A database URL goes after --db."
+        raise typer.BadParameter(reword.get()(text))
     with open_briefly(db) as database:
         admin = Admin(database)
         try:
