@@ -21,7 +21,7 @@ class Base(DeclarativeBase):
 
 class Order(Base):
     __tablename__ = "orders"
-    id: Mapped[int] = mapped_column(primary_key=True)
+    turn: Mapped[int] = mapped_column(primary_key=True)
     n: Mapped[int] = mapped_column(unique=True)
 
 
@@ -30,7 +30,7 @@ def engine(url):
     engine = create_engine(pair_named("mssql+sqlalchemy+pyodbc")._engine_url(url))
     with engine.begin() as connection:
         connection.exec_driver_sql(
-            "create table orders (id int identity primary key, n int unique)"
+            "create table orders (turn int identity primary key, n int unique)"
         )
     yield engine
     assert engine.pool.checkedout() == 0
@@ -44,8 +44,8 @@ def db(engine):
         yield db
 
 
-def order(tx, n, **columns):
-    tx.session.add(Order(n=n, **columns))
+def order(tx, n, turn=None):
+    tx.session.add(Order(n=n, turn=turn))
     tx.enqueue("events", n, key="a")
     tx.session.flush()
 
@@ -56,7 +56,7 @@ def test_a_failed_savepoint_takes_only_its_own_rows_and_messages(db, backend, ur
         for block in (tx.savepoint, tx.session.begin_nested):
             with suppress(IntegrityError), block():
                 order(tx, 2)
-                order(tx, 1, id=50)  # SQLAlchemy must be able to turn IDENTITY_INSERT off again.
+                order(tx, 1, turn=50)  # SQLAlchemy must be able to turn IDENTITY_INSERT off again.
         with tx.session.begin_nested():
             order(tx, 3)
         return tx.session.scalars(select(Order.n).order_by(Order.n)).all()
@@ -147,7 +147,7 @@ def test_a_begin_listeners_write_is_part_of_the_transaction(db, engine, backend)
         db.run(lambda tx: 1 / 0)
     assert backend.values("orders") == []
     db.run(order, 1)
-    assert backend.values("orders") == [1, 7]
+    assert backend.values("orders") == [7, 1]
 
 
 def test_a_transactional_handler_writes_through_its_session(db, backend):

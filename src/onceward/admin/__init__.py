@@ -10,6 +10,7 @@ from onceward.admin.activity import Minute, read_activity
 from onceward.admin.checks import Ids, Keys, check_id, check_ids, check_keys, check_limit
 from onceward.admin.dead import DeadLetters, DeadMessage, Filters
 from onceward.admin.doctor import Finding, examine
+from onceward.admin.grants import read_held
 from onceward.admin.mail import LoggedMail, MailAdmin, Suppression
 from onceward.admin.running import RunningCall, read_running
 from onceward.admin.status import QueueStatus, read_status
@@ -19,6 +20,7 @@ from onceward.message.outgoing import check_queue
 from onceward.stores._sync.pool import Pool
 from onceward.stores.calls import Run
 from onceward.stores.counting import Census
+from onceward.stores.grants import Role
 from onceward.stores.operations.admin import dead_letters, pauses
 from onceward.transactions import AsyncDatabase, Database
 
@@ -50,9 +52,11 @@ class Admin:
         with self._connected(STATUS_TIMEOUT) as run:
             return read_status(run, Census(run, self._store.dialect))
 
-    def doctor(self) -> list[Finding]:
+    def doctor(self, role: Role | None = None) -> list[Finding]:
+        """`role` is what this login is for. Without it, the login's grants suggest one."""
         with self._connected() as run:
-            return examine(self._store, run, self.status)
+            held = partial(self._policy.call, read_held, self._store)
+            return examine(self._store, run, self.status, held, role)
 
     def stuck(self, queue: str | None = None, *, limit: int = 100) -> list[StuckKey]:
         """The keys whose first message is retrying or dead, longest failing first."""

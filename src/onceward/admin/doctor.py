@@ -3,12 +3,13 @@
 import re
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Literal
 
 from msgspec import Struct, structs
 
+from onceward.admin.grants import roles_of
 from onceward.admin.running import RunningCall, read_running
 from onceward.admin.status import QueueStatus
 from onceward.errors import SchemaError
@@ -16,6 +17,7 @@ from onceward.stores.base import Store
 from onceward.stores.calls import Run, fetch
 from onceward.stores.dialect import Dialect
 from onceward.stores.doctor import Advice
+from onceward.stores.grants import Grants, Held, Role
 from onceward.stores.migrations import Migrations
 from onceward.stores.operations.doctor import Sessions, catalog, sessions
 from onceward.stores.operations.schema import versions
@@ -34,28 +36,81 @@ class Finding(Struct, frozen=True):
     remedy: str | None = None
 
 
-def examine(store: Store, run: Run, status: Callable[[], dict[str, QueueStatus]]) -> list[Finding]:
+def examine(
+    store: Store,
+    run: Run,
+    status: Callable[[], dict[str, QueueStatus]],
+    read_held: Callable[[], Held | None],
+    role: Role | None,
+) -> list[Finding]:
     """Every check's findings. It only reads, and raises if the database cannot be reached."""
-    findings: list[Finding] = []
+    dialect, grants = store.dialect, store.dialect.part(Grants)
+    grants.needed(role or "producer")  # Refuses an unknown role.
+    held, granted = None, []
+    try:
+        if (held := read_held()) and held.rights:
+            granted = list(_grants(grants, held, role))
+    except store.error as error:
+        granted = [_refused("grants", error, store)]
+    unread = (
+        {t for t, rights in held.rights.items() if grants.reading[0] not in rights}
+        if held
+        else set()
+    )
     try:
         run(versions.schema_version())
-    except SchemaError as error:
-        text, _, remedy = str(error).rpartition(". ")
-        return [Finding("error", "schema", f"{text}.", remedy)]
-    checks: dict[str, Callable[[], Iterator[Finding]]] = {
-        "schema": partial(_schema, run, store.dialect),
-        "durability": partial(_durability, run, store.dialect),
-        "transactions": partial(_transactions, run, store.dialect),
+    except Exception as error:
+        # Without these two, a database looks as if it was never migrated.
+        closed = granted if unread & {"onceward_schema", "onceward_migrations"} else []
+        if isinstance(error, SchemaError):
+            text, _, remedy = str(error).rpartition(". ")
+            return [*closed, Finding("error", "schema", f"{text}.", remedy)]
+        if not closed or store.fault(error):
+            raise
+        return [structs.replace(finding, level="error") for finding in closed]
+    checks: dict[str, Callable[[], Iterable[Finding]]] = {
+        "schema": partial(_schema, run, dialect, held),
+        "grants": lambda: granted,
+        "durability": partial(_durability, run, dialect),
+        "transactions": partial(_transactions, run, dialect),
         "queues": lambda: _queues(status(), read_running(run, None)),
     }
+    if role in ("producer", "worker"):  # Looking into other sessions is an operator's job.
+        del checks["transactions"]
+    findings: list[Finding] = []
     for name, check in checks.items():
         try:
             findings += check()
         except store.error as error:
-            if store.fault(error):
-                raise
-            findings.append(_unchecked(name, " ".join(str(error).split()), store.dialect))
-    return [_naming(store.dialect.schema, finding) for finding in findings]
+            refused = _refused(name, error, store)
+            if name == "queues" and unread & grants.needed("operator").keys():
+                refused = Finding("ok", name, "Not checked: that takes an operator's grants.")
+            findings.append(refused)
+    return [_naming(dialect.schema, finding) for finding in findings]
+
+
+def _refused(check: str, error: Exception, store: Store) -> Finding:
+    if store.fault(error):
+        raise error
+    return _unchecked(check, " ".join(str(error).split()), store.dialect)
+
+
+def _grants(grants: Grants, held: Held, role: Role | None) -> Iterator[Finding]:
+    filled, short_of = roles_of(grants, held)
+    if role:
+        filled, short_of = ([role], None) if role in filled else ([], role)
+    if filled:
+        text = f"{held.login} has every grant of these roles: {', '.join(filled)}."
+        yield Finding("ok", "grants", text)
+    for table, rights in grants.missing(short_of, held).items() if short_of else ():
+        text = (
+            f"{held.login} lacks {', '.join(rights)} on {table}, which the {short_of} role needs."
+        )
+        remedy = " ".join(grants.statements(held.login, {table: rights}))
+        if role:
+            yield Finding("error", "grants", text, remedy)
+        else:
+            yield Finding("warning", "grants", f"{text} For another role, pass --role.", remedy)
 
 
 def _naming(schema: str | None, finding: Finding) -> Finding:
@@ -68,17 +123,25 @@ def _naming(schema: str | None, finding: Finding) -> Finding:
 
 
 def _unchecked(check: str, why: str, dialect: Dialect) -> Finding:
-    if check in ("schema", "queues"):  # These need no more rights than a worker does.
+    if check in ("schema", "grants", "queues"):  # These need no more rights than a worker does.
         remedy = "Restore what is missing, or grant this user the rights to Onceward's tables."
     else:
         remedy = f"This check needs {dialect.part(Advice).privilege}."
     return Finding("warning", check, f"Could not be checked: {why}", remedy)
 
 
-def _schema(run: Run, dialect: Dialect) -> Iterator[Finding]:
+def _schema(run: Run, dialect: Dialect, held: Held | None) -> Iterator[Finding]:
     present = set(fetch(run, catalog.list_objects()))
     wanted = dialect.part(Migrations).objects().items()
-    missing = {name: create for name, create in wanted if name not in present}
+    # Most databases hide a table from a login that has no right to it.
+    hidden = (
+        [t for t, rights in held.rights.items() if not (rights or t in present)] if held else []
+    )
+    missing = {
+        name: create
+        for name, create in wanted
+        if name not in present and not any(re.search(rf"\b{t}\b", create or name) for t in hidden)
+    }
     lost = [name for name, create in missing.items() if create is None]
     for name, create in missing.items():
         if create is None:
@@ -90,7 +153,10 @@ def _schema(run: Run, dialect: Dialect) -> Iterator[Finding]:
         yield Finding(level, "schema", text, remedy)
     if not missing:
         [version] = fetch(run, versions.read_migrations())
-        yield Finding("ok", "schema", f"Version {version.number}, with every table and index.")
+        seen = " that this login can see" if hidden else ""
+        yield Finding(
+            "ok", "schema", f"Version {version.number}, with every table and index{seen}."
+        )
 
 
 def _durability(run: Run, dialect: Dialect) -> Iterator[Finding]:

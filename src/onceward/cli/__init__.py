@@ -9,6 +9,7 @@ from onceward.cli import (
     doctor,
     enqueue,
     faults,
+    grants,
     mail,
     migrate,
     running,
@@ -29,6 +30,7 @@ app = typer.Typer(
 for command in (
     demo.demo,
     migrate.migrate,
+    grants.grants,
     enqueue.enqueue,
     workers.work,
     workers.relay,

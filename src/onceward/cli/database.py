@@ -10,6 +10,7 @@ from onceward.errors import ConfigurationError
 
 if TYPE_CHECKING:
     from onceward.stores.base import Store
+    from onceward.stores.dialect import Dialect
     from onceward.transactions import Database
 
 DB_VARIABLE = "ONCEWARD_DB"
@@ -67,6 +68,16 @@ def open_briefly(url: "str | Store | None") -> "Database":
     # `manage.py onceward` passes a store.
     location = url if isinstance(url, Store) else impatient(required(url))
     return Database(location, schema=chosen_schema.get(), connect_retry=policy)
+
+
+def dialect_for(url: "str | Store | None") -> "Dialect":
+    """For a command that prints SQL. It needs no driver, and does not connect."""
+    from onceward.stores import dialect_name, dialect_of
+    from onceward.stores.base import Store
+
+    if isinstance(url, Store):
+        return url.dialect
+    return dialect_of(dialect_name(required(url))).in_schema(chosen_schema.get())
 
 
 def impatient(url: str) -> str:

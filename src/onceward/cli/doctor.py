@@ -1,23 +1,30 @@
 """The command that checks the database and the queues."""
 
+from typing import Annotated
+
 import typer
 
 from onceward.cli.database import DbOption, open_briefly
 from onceward.cli.failures import printable, reword
+from onceward.cli.grants import Role
 from onceward.cli.output import JsonObject, emit, emit_json
 from onceward.cli.status import ALERT
 
 _COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 
 
-def doctor(as_json: JsonObject = False, db: DbOption = None) -> None:
-    """Check the schema, durability, transactions and queues."""
+def doctor(
+    role: Annotated[Role | None, typer.Option(help="Whose grants this login should have.")] = None,
+    as_json: JsonObject = False,
+    db: DbOption = None,
+) -> None:
+    """Check the schema, grants, durability, transactions and queues."""
     from msgspec.structs import replace
 
     from onceward import Admin
 
     with open_briefly(db) as database:
-        findings = Admin(database).doctor()
+        findings = Admin(database).doctor(role.value if role else None)
     findings = [replace(f, remedy=f.remedy and reword.get()(f.remedy)) for f in findings]
     if as_json:
         emit_json({"findings": findings})

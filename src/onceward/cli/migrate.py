@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from onceward.cli.database import DbOption, chosen_schema, open_briefly, required
+from onceward.cli.database import DbOption, dialect_for, open_briefly, required
 from onceward.cli.output import emit
 
 if TYPE_CHECKING:
@@ -30,14 +30,9 @@ def migrate(
 
 
 def _print_steps(db: "str | Store", start: int) -> None:
-    from onceward.stores import dialect_name, dialect_of
     from onceward.stores.migrations import LATEST, Migrations
 
     if start > LATEST:
         raise typer.BadParameter(f"The latest version is {LATEST}.", param_hint="--from")
-    if isinstance(db, str):
-        dialect = dialect_of(dialect_name(db)).in_schema(chosen_schema.get())
-    else:
-        dialect = db.dialect
-    statements = dialect.part(Migrations).printed(start)
+    statements = dialect_for(db).part(Migrations).printed(start)
     emit("\n\n".join(f"{statement};" for statement in statements))

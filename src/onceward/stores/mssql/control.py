@@ -40,7 +40,11 @@ class MssqlControl(Control):
 
     def begin_own(self, execute: Execute, calls: Sequence[AnyCall]) -> None:
         if not calls[0].is_of(receipts.end_session):  # KILL is refused inside a transaction.
-            self.begin(execute, Mode("read committed"), uuid4().hex)
+            self._begin_plain()
+
+    def _begin_plain(self) -> None:
+        self._open = True
+        self._connection.begin(Mode("read committed"), uuid4().hex)
 
     def run(self, run: Callable[[AnyCall], Rows], call: AnyCall) -> Rows:
         return self._connection.run(call)[0]
@@ -82,6 +86,8 @@ class MssqlControl(Control):
     def _send(self, sql: str, params: Any, **options: Any) -> list[ResultSet]:
         connection = self._connection
         if not self.savepoints:  # One of the application's listeners, ahead of the function.
+            if not self._open:  # Ahead of statements of our own, which first roll its work back.
+                self._begin_plain()
             return connection.send_unwatched(sql, params, **options)
         connection.follow(self.savepoints)
         try:

@@ -39,3 +39,16 @@ async def list_transactions(db: AsyncContext) -> Rows:
     return [
         (found["id"], found.get("appName"), found["age"] / 1e6) for found in await cursor.to_list()
     ]
+
+
+@reads
+async def list_privileges(db: AsyncContext) -> Rows:
+    status = (await db.admin.command("connectionStatus", showPrivileges=True))["authInfo"]
+    rows: Rows = []
+    for user in status["authenticatedUsers"]:
+        rows.append((user["user"], None, None))
+        for privilege in status["authenticatedUserPrivileges"]:
+            on = privilege["resource"]
+            if on.get("anyResource") or on.get("db") in ("", db.database.name):
+                rows += [(user["user"], on.get("collection", ""), a) for a in privilege["actions"]]
+    return rows

@@ -40,3 +40,16 @@ def list_transactions(db: Context) -> Rows:
     return [
         (found["id"], found.get("appName"), found["age"] / 1e6) for found in cursor.to_list()
     ]
+
+
+@reads
+def list_privileges(db: Context) -> Rows:
+    status = (db.admin.command("connectionStatus", showPrivileges=True))["authInfo"]
+    rows: Rows = []
+    for user in status["authenticatedUsers"]:
+        rows.append((user["user"], None, None))
+        for privilege in status["authenticatedUserPrivileges"]:
+            on = privilege["resource"]
+            if on.get("anyResource") or on.get("db") in ("", db.database.name):
+                rows += [(user["user"], on.get("collection", ""), a) for a in privilege["actions"]]
+    return rows
