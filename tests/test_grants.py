@@ -149,7 +149,7 @@ def test_each_role_does_its_whole_job(pair, new_database, failures):
     url = new_database(pair.store)
     logins = Logins(pair.store, url)
     backend_of(url).create("entries", 5)
-    logins.query(f"grant select, delete on entries to {logins.names['worker']}")
+    logins.query(f"grant select, update, delete on entries to {logins.names['worker']}")
     with ExitStack() as stack:
         dbs = {role: stack.enter_context(pair.open(logins.urls[role])) for role in ROLES}
         assert dbs["producer"].migrate() is False

@@ -4,7 +4,7 @@ import os
 from functools import partial
 
 from sqlalchemy import Engine, QueuePool, event
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import ResourceClosedError, SQLAlchemyError
 
 from onceward.detect.databases import Fault
 from onceward.detect.databases.drivers import driver_error
@@ -64,7 +64,12 @@ class EngineStore(BorrowedStore):
                 "Database was given an async engine. Use AsyncDatabase, or create_engine."
             )
         self._leave_parents_pool()
-        return EngineConnection(self._engine.connect(), self.dialect, self._sessions)
+        try:
+            connection = self._engine.connect()
+        except ResourceClosedError as error:
+            # A dialect that loses its first connection may catch that, and try to go on.
+            raise error.__context__ or error from None
+        return EngineConnection(connection, self.dialect, self._sessions)
 
     async def async_connect(self) -> AsyncEngineConnection:
         if self._given is self._engine:

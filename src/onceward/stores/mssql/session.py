@@ -30,6 +30,7 @@ class Session(ABC):
         # Whether the server is to forget the session's state before the next request.
         self.needs_reset = False
         self._cursor: Any = None
+        self._cancelling = threading.Lock()
         self._requests: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._replies: SimpleQueue[Any] = SimpleQueue()
         self._thread = threading.Thread(
@@ -59,8 +60,10 @@ class Session(ABC):
         """`prepare` is given the cursor first."""
 
         def execute() -> list[ResultSet]:
-            with self._new_cursor(timeout) as cursor:
-                self._cursor = cursor if cancellable else None
+            with (
+                self._new_cursor(timeout) as cursor,
+                self._offering(cursor if cancellable else None),
+            ):
                 if prepare:
                     prepare(cursor)
                 if many:
@@ -81,7 +84,6 @@ class Session(ABC):
                     reply = function()
             except BaseException as error:
                 reply = error
-            self._cursor = None
             self._replies.put(reply)
 
         if self.lost:
@@ -102,10 +104,25 @@ class Session(ABC):
         self.lost = self._abandoned = True
         self._replies.put(Abandoned())
         self._requests.put(None)
-        if cursor := self._cursor:
+        if self._cursor:
             threading.Thread(
-                target=_quietly, args=(cursor.cancel, self.in_driver), daemon=True
+                target=_quietly, args=(self._cancel, self.in_driver), daemon=True
             ).start()
+
+    @contextmanager
+    def _offering(self, cursor: Any) -> Iterator[None]:
+        """To `_cancel`, which would crash the process if the cursor were freed under it."""
+        self._cursor = cursor
+        try:
+            yield
+        finally:
+            with self._cancelling:
+                self._cursor = None
+
+    def _cancel(self) -> None:
+        with self._cancelling:
+            if self._cursor:
+                self._cursor.cancel()
 
     def close(self) -> None:
         self.lost = True
