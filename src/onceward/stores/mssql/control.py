@@ -47,7 +47,8 @@ class MssqlControl(Control):
         self._connection.begin(Mode("read committed"), uuid4().hex)
 
     def run(self, run: Callable[[AnyCall], Rows], call: AnyCall) -> Rows:
-        return self._connection.run(call)[0]
+        [rows] = self._connection.run(call)
+        return [(1,)] if call.operation.is_guard else rows  # Here one that fails has raised.
 
     def state(self, *, lost: bool = False) -> State:
         return State.FAILED if lost else self._connection.state()
