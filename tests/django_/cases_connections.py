@@ -97,9 +97,8 @@ def test_a_connection_that_dies_in_a_call_spends_no_attempt(kind):
 def test_a_connection_that_grew_too_old_while_idle_is_replaced(kind, monkeypatch):
     monkeypatch.setitem(connection.settings_dict, "CONN_MAX_AGE", 3600)
     used = []
-    with running(
-        worker_calling(lambda _: used.append((ask(SESSION), connections["default"])), kind)
-    ):
+    worker = worker_calling(lambda _: used.append((ask(SESSION), connections["default"])), kind)
+    with running(worker):
         for _ in range(2):
             atomic(enqueue)("events", None)
             wait_until(lambda: totals()[1] == 0)

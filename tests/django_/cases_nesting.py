@@ -87,9 +87,21 @@ def test_an_inner_call_may_ask_for_less():
     assert atomic(isolation="serializable")(lambda: inner())() == 90
 
 
-def test_an_inner_once_key_is_refused():
-    with pytest.raises(onceward.TransactionError, match="outermost"):
-        atomic(lambda: atomic(withdraw).once("key")())()
+def test_an_inner_once_key_commits_with_the_outermost_and_is_the_same_key():
+    keyed = atomic(withdraw).once("key")
+    with pytest.raises(ZeroDivisionError):
+        atomic(lambda: keyed(1) / 0)()
+    with inject(database(), "deadlock", at="commit"):
+        assert atomic(lambda: [keyed(10), keyed(amount=10)])() == [90, 90]
+    assert keyed(10) == 90
+    with pytest.raises(onceward.KeyReused):
+        atomic(lambda: keyed(20))()
+    assert totals() == (90, 1)
+
+
+def test_an_inner_call_cannot_repeat_the_key_that_is_running():
+    with pytest.raises(onceward.KeyReused, match="around this one"):
+        atomic(lambda: atomic(withdraw).once("key")()).once("key")()
     assert totals() == (100, 0)
 
 

@@ -1,13 +1,18 @@
-"""Decides whether a call of `atomic` is a savepoint in one of our transactions."""
+"""A call of `atomic` inside one of our transactions is a savepoint."""
 
-from typing import get_args
+from collections.abc import Callable
+from typing import Any, get_args
 
 from django.db import connections
 
-from onceward.errors import TransactionError
+from onceward.errors import ConfigurationError, KeyReused, TransactionError
+from onceward.integrations.borrowed.joining import join
+from onceward.message.outgoing import Key, check_key
 from onceward.stores.base import Mode
 from onceward.transactions import Transaction
 from onceward.transactions.context import current
+from onceward.transactions.fingerprints import fingerprint_of
+from onceward.transactions.keys import KeyedCall
 from onceward.transactions.options import Isolation, Settings
 
 _WEAKEST_FIRST = get_args(Isolation)
@@ -24,6 +29,33 @@ def enclosing_transaction(alias: str, settings: Settings) -> Transaction | None:
             "so only a savepoint. Give the outermost that option too."
         )
     return tx
+
+
+def once_inside(
+    tx: Transaction,
+    settings: Settings,
+    key: Key,
+    fingerprint: object,
+    fn: Callable[..., Any],
+    args: Any,
+    kwargs: dict[str, Any],
+) -> Any:
+    """The key commits or rolls back with `tx`, and means what it would for an outermost call."""
+    if tx._mode.read_only:
+        raise ConfigurationError("A once key is a write. Drop read_only=True.")
+    name = check_key(key, "A once key")
+    if name in (outer := tx._keys):
+        raise KeyReused("The call around this one has the same once key. Give each its own.")
+    call = KeyedCall(name, fingerprint_of(fn, args, kwargs, fingerprint), fn)
+    joined: Any = join(vars(tx._connection)["wrapper"])
+    tx._keys = (*outer, name)
+    try:
+        with tx.savepoint():
+            return joined._once(
+                call, settings.once_retention, lambda _: fn(tx, *args, **kwargs), ()
+            )
+    finally:
+        tx._keys = outer
 
 
 def _unmet_option(settings: Settings, outer: Mode, alias: str) -> str | None:

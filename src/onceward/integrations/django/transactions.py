@@ -7,10 +7,10 @@ from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from django.db import DEFAULT_DB_ALIAS, connections
 
-from onceward.errors import ConfigurationError, TransactionError
+from onceward.errors import ConfigurationError
 from onceward.integrations.borrowed._sync.joined import Joined
 from onceward.integrations.django.atomic_requests import opt_out
-from onceward.integrations.django.nesting import enclosing_transaction
+from onceward.integrations.django.nesting import enclosing_transaction, once_inside
 from onceward.integrations.django.route import joined_route
 from onceward.integrations.django.store import DjangoStore
 from onceward.message.outgoing import Key, Sending
@@ -70,11 +70,8 @@ def atomic(fn: Any = None, /, *, using: str | None = None, **options: Unpack[Opt
         def with_key(key: Key, fingerprint: object, check: Callable[[], None]) -> Any:
             def keyed(*args: Any, **kwargs: Any) -> Any:
                 check()
-                if enclosing_transaction(alias, settings):
-                    raise TransactionError(
-                        "A once key belongs to a whole transaction, and this atomic is inside "
-                        "another. Give the key to the outermost."
-                    )
+                if tx := enclosing_transaction(alias, settings):
+                    return once_inside(tx, settings, key, fingerprint, taking_tx, args, kwargs)
                 return db._once.run(settings, key, fingerprint, taking_tx, args, kwargs)
 
             return keyed

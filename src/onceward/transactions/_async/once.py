@@ -56,6 +56,7 @@ class AsyncOnce:
         async def claimed(tx: AsyncTransaction, /, *args: Any, **kwargs: Any) -> Any:
             if not await tx._fetch(call.claim()):
                 raise Taken
+            tx._keys = (name,)
             result = await async_settle(fn(tx, *args, **kwargs))
             tx._pending.calls.append(call.store(result, settings.once_retention))
             return result

@@ -33,6 +33,9 @@ T = TypeVar("T")
 class AsyncTransaction:
     """One attempt. The function may run again, so it keeps its side effects in here."""
 
+    # The once keys whose functions are running in it.
+    _keys: tuple[str, ...] = ()
+
     def __init__(self, store: Store, connection: AsyncConnection, mode: Mode) -> None:
         self._store = store
         self._connection = connection

@@ -57,6 +57,7 @@ class Once:
         def claimed(tx: Transaction, /, *args: Any, **kwargs: Any) -> Any:
             if not tx._fetch(call.claim()):
                 raise Taken
+            tx._keys = (name,)
             result = settle(fn(tx, *args, **kwargs))
             tx._pending.calls.append(call.store(result, settings.once_retention))
             return result

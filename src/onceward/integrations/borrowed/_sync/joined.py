@@ -89,8 +89,13 @@ class Joined:
         retention = positive_seconds(once_retention, "once_retention")
         _check_call(fn, args)
         call = KeyedCall(name, fingerprint_of(fn, args, {}, fingerprint), fn)
+        result: T = self._once(call, retention, fn, args)
+        return result
+
+    def _once(
+        self, call: KeyedCall, retention: float, fn: Callable[..., Any], args: Any
+    ) -> Any:
         route = self._route()
-        result: T
         # Twice, since the key may be pruned between the two statements.
         for _ in range(2):
             # Ahead of the savepoint: sqlite3 and SQL Server begin the transaction only at a write.
@@ -98,11 +103,9 @@ class Joined:
                 claimed = _claim(route, call)
                 found = [] if claimed else call.find().records(_run(route, call.find()))
             if claimed:
-                result = self._apply(route, call, retention, fn, args)
-                return result
+                return self._apply(route, call, retention, fn, args)
             if found:
-                result = call.first_result(found[0])
-                return result
+                return call.first_result(found[0])
         raise TransactionError(
             "This once key was committed after the transaction took its snapshot, so its result "
             "cannot be read. Roll back, and call again in a new transaction."
