@@ -9,6 +9,8 @@ import asyncpg
 import psycopg
 import pytest
 from sqlalchemy import create_engine, event
+from sqlalchemy.exc import IntegrityError
+from sqlalchemy.ext.asyncio import create_async_engine
 from sqlalchemy.ext.mutable import MutableDict
 from sqlalchemy.orm import Session
 
@@ -77,3 +79,39 @@ def test_sqlalchemy_keeps_a_mutable_values_owners_in_a_mapping():
     value = MutableDict()
     assert sqlalchemy_private.owners_of(value) is sqlalchemy_private.owners_of(value)
     assert dict(sqlalchemy_private.owners_of(value)) == {}
+
+
+def test_sqlalchemy_takes_a_listener_for_one_connection_alone():
+    engine, heard = create_engine("sqlite://"), []
+    assert not sqlalchemy_private.has_commit_listeners(engine)
+    with engine.connect() as connection:
+        sqlalchemy_private.listen(connection, "commit", heard.append)
+        connection.begin().commit()
+    with engine.begin():
+        pass
+    assert heard == [connection]
+    event.listen(engine, "commit", heard.append)
+    assert sqlalchemy_private.has_commit_listeners(engine)
+    engine.dispose()
+
+
+def test_sqlalchemy_wraps_an_error_that_it_did_not_meet_itself():
+    engine = create_engine("sqlite://")
+    with engine.connect() as connection, pytest.raises(IntegrityError):
+        try:
+            raise sqlite3.IntegrityError
+        except sqlite3.Error as error:
+            sqlalchemy_private.raise_as_own(connection, error)
+    engine.dispose()
+
+
+async def test_sqlalchemy_begins_for_a_script_on_asyncpg(postgres_url):
+    engine = create_async_engine(postgres_url.replace("postgresql:", "postgresql+asyncpg:"))
+    async with engine.connect() as connection:
+        pooled = await connection.get_raw_connection()
+        script = "set local application_name = 'ours'; select 1"
+        await sqlalchemy_private.run_asyncpg_script(
+            pooled.driver_connection, pooled.dbapi_connection, script
+        )
+        assert (await connection.exec_driver_sql("show application_name")).scalar() == "ours"
+    await engine.dispose()

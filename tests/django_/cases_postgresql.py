@@ -252,3 +252,29 @@ def test_a_connection_that_is_discarded_is_not_left_for_a_pool_to_keep(monkeypat
         patch.setattr(connection, "_close", lambda: None)  # With a pool, Django only gives it back.
         atomic(lambda: (execute("set local app.tenant = 'a'"), execute("set app.tenant = 'b'")))()
     assert first.closed
+
+
+@pytest.mark.parametrize("through", ["Django", "the driver"])
+def test_a_message_goes_with_a_savepoint_that_was_made_on_the_driver(through):
+    @atomic
+    def run():
+        raw = connection.connection.cursor()
+        raw.execute("savepoint early")
+        enqueue("events", "undone")
+        (execute if through == "Django" else raw.execute)("rollback to savepoint early")
+        enqueue("events", "kept")
+
+    run()
+    assert elsewhere("select convert_from(payload, 'utf8') from onceward_messages") == [('"kept"',)]
+
+
+def test_discarding_the_session_costs_one_replay_at_most():
+    attempts = []
+    send = atomic(lambda: attempts.append(enqueue("events", "hello")))
+    for _ in range(10):
+        send()
+    execute("discard all")
+    for _ in range(10):
+        send()
+    assert totals() == (100, 20)
+    assert len(attempts) <= 21

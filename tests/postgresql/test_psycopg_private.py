@@ -99,3 +99,8 @@ def test_a_failed_query_raises_psycopgs_own_error(connection):
     assert not name
     with pytest.raises(psycopg.errors.DivisionByZero):
         queries.fill(connection.cursor(), query, [result], failed=True)
+
+
+def test_the_begin_statement_has_the_connections_settings(connection):
+    connection.read_only = True
+    assert psycopg_private.begin_statement(connection) == b"BEGIN READ ONLY"

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from onceward.integrations.borrowed.route import Route, driver_route
 from onceward.stores.borrowing import Borrowing, no_transaction
@@ -11,7 +10,6 @@ from onceward.stores.dialect import Dialect, Step
 
 # By the settings, since a worker connects with those and nothing more.
 _located: defaultdict[str, dict[Dialect, Dialect]] = defaultdict(dict)
-_notes: WeakKeyDictionary[Any, tuple[object, dict[Any, Any]]] = WeakKeyDictionary()
 
 
 def schema_of(wrapper: Any) -> str | None:
@@ -39,9 +37,10 @@ def joined_route(target: Any, schema: str | None) -> Route:
     # Django does not notice when SQL, or the database itself, ends the transaction under a block.
     route.dialect.part(Borrowing).check_joinable(route.raw, route.execute)
     locate(route, target)
-    if _notes.get(target, (None,))[0] is not route.raw:
-        _notes[target] = route.raw, {}
-    route.notes = _notes[target][1]
+    raw, route.notes = getattr(target, "onceward_notes", (None, None))
+    if raw is not route.raw:
+        route.notes = {}
+        target.onceward_notes = route.raw, route.notes
     return route
 
 
