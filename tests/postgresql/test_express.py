@@ -61,7 +61,7 @@ def test_an_error_at_commit_is_the_orms(url):
 def test_a_commit_listener_still_runs_inside_the_transaction(url):
     with through_engine(url) as (engine, db):
         db.run(order, 1)
-        event.listen(engine, "commit", lambda _: 1 / 0)
+        event.listen(engine, "commit", lambda _: 1 / 0, once=True)
         with pytest.raises(ZeroDivisionError):
             db.run(order, 2)
     assert count(url, "orders") == 1
