@@ -75,8 +75,8 @@ class SqlAlchemy(Url):
         url = make_url(url).set(drivername=f"{self.store}+{self.driver}")
         if self.driver == "pyodbc":
             odbc = os.environ.get("ONCEWARD_TEST_ODBC_DRIVER", "ODBC Driver 18 for SQL Server")
-            version = {"tds_version": "7.4"} if odbc == "FreeTDS" else {}
-            return url.update_query_dict({"driver": odbc} | version)
+            free = {"tds_version": "7.4", "port": str(url.port or 1433)}
+            return url.update_query_dict({"driver": odbc} | (free if odbc == "FreeTDS" else {}))
         # The fault proxy reads the wire, and asyncpg has a name of its own for `sslmode`.
         return url.set(query={"ssl": "disable"}) if self.driver == "asyncpg" else url
 

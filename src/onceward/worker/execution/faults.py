@@ -6,6 +6,7 @@ from typing import Any
 
 from onceward.detect.chain import is_a
 from onceward.detect.databases.drivers import driver_error
+from onceward.detect.databases.mssql_errors import mssql_numbers
 from onceward.errors import OutcomeUnknown, Reject, RetryAfter, TransactionTimeout
 from onceward.retrying.detector import causes
 from onceward.stores.base import Store
@@ -94,6 +95,6 @@ def _has_code(error: BaseException, *codes: tuple[object, ...]) -> bool:
         sqlstate(error) in postgresql
         or getattr(driver_error(error, "sqlite3", "Error"), "sqlite_errorcode", 0) & 0xFF in sqlite
         or (mysql_error is not None and next(iter(mysql_error.args), None) in mysql)
-        or getattr(driver_error(error, "mssql_python", "Error"), "native_error", 0) in mssql
+        or not mssql_numbers(error).isdisjoint(mssql)
         or getattr(driver_error(error, "pymongo.errors", "PyMongoError"), "code", 0) in mongodb
     )
