@@ -321,7 +321,8 @@ def test_every_command_and_option_is_documented():
         "onceward",
         *(f"onceward.{name}" for name in ["admin", "backoff", "dashboard", "detect", "events"]),
         *(f"onceward.{name}" for name in ["destinations.webhooks", "mail", "testing"]),
-        *(f"onceward.integrations.{name}" for name in ["django", "opentelemetry", "prometheus"]),
+        *(f"onceward.integrations.{name}" for name in ["alembic", "django"]),
+        *(f"onceward.integrations.{name}" for name in ["opentelemetry", "prometheus"]),
     ],
 )
 def test_every_public_name_is_in_the_reference(module):

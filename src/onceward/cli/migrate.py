@@ -34,5 +34,5 @@ def _print_steps(db: "str | Store", start: int) -> None:
 
     if start > LATEST:
         raise typer.BadParameter(f"The latest version is {LATEST}.", param_hint="--from")
-    statements = dialect_for(db).part(Migrations).printed(start)
+    statements = dialect_for(db).part(Migrations).printed(start, LATEST)
     emit("\n\n".join(f"{statement};" for statement in statements))

@@ -37,6 +37,8 @@ class Migrations:
     column_types: ClassVar[Mapping[str, str]]
     # Makes a step fail rather than wait long for a lock, since producers would queue behind it.
     short_lock_waits: ClassVar[str | None] = None
+    # Undoes `lock_schema`, where that would outlast the transaction.
+    unlock: ClassVar[str | None] = None
 
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
@@ -66,9 +68,13 @@ class Migrations:
     def _with_types(self, sql: str) -> str:
         return re.sub(r"\$(\w+)", lambda found: self.column_types.get(found[1], found[0]), sql)
 
-    def printed(self, start: int) -> list[str]:
-        """The statements from `start` to the latest version, for the database's own client."""
-        return [self.text(call) for call in self.calls(start, LATEST)]
+    def printed(self, start: int, end: int) -> list[str]:
+        """The statements from the version `start` to `end`, for the database's own client."""
+        return [self.text(call) for call in self.calls(start, end)]
+
+    def statements_in(self, step: str) -> list[str]:
+        """A printed step, in the parts that a driver takes at once."""
+        return [step]
 
     def text(self, call: Call[None]) -> str:
         """As a person would run it, with our schema in it."""

@@ -24,7 +24,7 @@ async def check_schema(
     run: Callable[[AnyCall], Any], schema: str | None = None, *, for_worker: bool = False
 ) -> int:
     """The database's version, if this release can work on it."""
-    found = await _read_version(run, for_worker)
+    found = await read_version(run, for_worker)
     if found >= LATEST:
         return found
     where = f"The schema {schema!r}" if schema else "This database"
@@ -67,7 +67,7 @@ async def _advance(store: Store) -> tuple[int, int]:
             await connection.begin(Mode("read committed", timeout=60), MIGRATION)
             if store.dialect.offers(SchemaLock):
                 await connection.run(schema_lock.lock_schema())
-            found = await _read_version(connection.run)
+            found = await read_version(connection.run)
             target = max(found, min(found + 1, LATEST)) if found else LATEST
             await connection.commit(store.dialect.part(Migrations).calls(found, target))
             return found, target
@@ -80,7 +80,7 @@ async def _advance(store: Store) -> tuple[int, int]:
         raise
 
 
-async def _read_version(run: Callable[[AnyCall], Any], for_worker: bool = False) -> int:
+async def read_version(run: Callable[[AnyCall], Any], for_worker: bool = False) -> int:
     """0 if there are no tables. Raises if a newer release has shut this one out."""
     [tables] = await run(versions.find_schema())
     if ("onceward_schema",) not in tables:

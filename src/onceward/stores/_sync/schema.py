@@ -25,7 +25,7 @@ def check_schema(
     run: Callable[[AnyCall], Any], schema: str | None = None, *, for_worker: bool = False
 ) -> int:
     """The database's version, if this release can work on it."""
-    found = _read_version(run, for_worker)
+    found = read_version(run, for_worker)
     if found >= LATEST:
         return found
     where = f"The schema {schema!r}" if schema else "This database"
@@ -68,7 +68,7 @@ def _advance(store: Store) -> tuple[int, int]:
             connection.begin(Mode("read committed", timeout=60), MIGRATION)
             if store.dialect.offers(SchemaLock):
                 connection.run(schema_lock.lock_schema())
-            found = _read_version(connection.run)
+            found = read_version(connection.run)
             target = max(found, min(found + 1, LATEST)) if found else LATEST
             connection.commit(store.dialect.part(Migrations).calls(found, target))
             return found, target
@@ -81,7 +81,7 @@ def _advance(store: Store) -> tuple[int, int]:
         raise
 
 
-def _read_version(run: Callable[[AnyCall], Any], for_worker: bool = False) -> int:
+def read_version(run: Callable[[AnyCall], Any], for_worker: bool = False) -> int:
     """0 if there are no tables. Raises if a newer release has shut this one out."""
     [tables] = run(versions.find_schema())
     if ("onceward_schema",) not in tables:

@@ -39,7 +39,7 @@ class MongoMigrations(Migrations):
         records = [_steps.record_migration(n, oldest.get(n, 1)) for n in range(start + 1, end + 1)]
         return [*map(_steps.run_step, self._commands(start, end)), *records]
 
-    def printed(self, start: int) -> list[str]:
+    def printed(self, start: int, end: int) -> list[str]:
         raise ConfigurationError("MongoDB has no SQL to print. Run `onceward migrate` on it.")
 
     def objects(self) -> dict[str, str | None]:

@@ -25,6 +25,8 @@ class MssqlMigrations(Migrations):
     def text(self, call: Call[None]) -> str:
         return self.dialect.qualified(super().text(call))
 
-    def printed(self, start: int) -> list[str]:
+    def printed(self, start: int, end: int) -> list[str]:
         """`sqlcmd` would commit each step on its own. This also works inside a transaction."""
-        return ["set xact_abort on; begin transaction", *super().printed(start), "commit"]
+        steps = ["set xact_abort on; begin transaction", *super().printed(start, end), "commit"]
+        # The session may go on to other work.
+        return [*steps, "set lock_timeout -1; set deadlock_priority normal"] if start else steps

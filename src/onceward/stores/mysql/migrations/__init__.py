@@ -33,6 +33,17 @@ class MysqlMigrations(Migrations):
         "table_options": _TABLE_OPTIONS,
     }
     short_lock_waits = "set lock_wait_timeout = 1"  # The least that MySQL takes.
+    unlock = "do release_lock(concat('onceward_schema:', hex(crc32(database()))))"
+
+    def printed(self, start: int, end: int) -> list[str]:
+        """The session may go on to other work, so it gets its own lock wait back."""
+        if not start:
+            return super().printed(start, end)
+        saving = "set @onceward_lock_wait = @@lock_wait_timeout"
+        return [saving, *super().printed(start, end), "set lock_wait_timeout = @onceward_lock_wait"]
+
+    def statements_in(self, step: str) -> list[str]:
+        return step.split(";\n")
 
     def adapt(self, sql: str) -> str:
         if sql.startswith("create table"):

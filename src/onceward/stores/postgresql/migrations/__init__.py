@@ -25,12 +25,12 @@ class PostgresMigrations(Migrations):
     def text(self, call: Call[None]) -> str:
         return self.dialect.steps(call, "numeric_dollar")[0].sql
 
-    def printed(self, start: int) -> list[str]:
+    def printed(self, start: int, end: int) -> list[str]:
         """It may run outside a transaction, or inside one that goes on to other work.
 
         So it changes settings for the session, and puts them back at the end.
         """
-        steps = [sql.replace("set local lock_", "set lock_") for sql in super().printed(start)]
+        steps = [sql.replace("set local lock_", "set lock_") for sql in super().printed(start, end)]
         if start and not self.dialect.schema:
             steps.insert(0, _BESIDE_OUR_TABLES)
         return [

@@ -13,10 +13,10 @@ class SqliteMigrations(Migrations):
         "flag_type": "integer",
     }
 
-    def printed(self, start: int) -> list[str]:
+    def printed(self, start: int, end: int) -> list[str]:
         """Left alone, `sqlite3` gives way to any writer at once, and keeps the steps before.
 
         A savepoint makes them one transaction, and unlike BEGIN is allowed inside another.
         """
         first = "pragma busy_timeout = 30000" if start else "pragma journal_mode = wal"
-        return [first, "savepoint onceward", *super().printed(start), "release onceward"]
+        return [first, "savepoint onceward", *super().printed(start, end), "release onceward"]
