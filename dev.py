@@ -20,6 +20,7 @@ CHECKS = [
     ["ruff", "check"],
     ["ruff", "format", "--check"],
     ["mypy"],
+    ["pyright"],
     ["lint-imports"],
     ["python", "scripts/generate_sync.py", "--check"],
 ]
@@ -27,7 +28,9 @@ CHECKS = [
 
 def run(program, *args, cwd=ROOT):
     path = f"{BIN}{os.pathsep}{os.environ.get('PATH', '')}"
-    return subprocess.call([BIN / program, *args], cwd=cwd, env={**os.environ, "PATH": path})
+    # Or pyright would look online for a newer version of itself.
+    env = {**os.environ, "PATH": path, "PYRIGHT_PYTHON_IGNORE_WARNINGS": "1"}
+    return subprocess.call([BIN / program, *args], cwd=cwd, env=env)
 
 
 def install(target):

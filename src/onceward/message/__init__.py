@@ -1,18 +1,30 @@
 """What a message is, and how it is encoded and assigned to a lane."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar  # `typing` has defaults only from Python 3.13.
 
-class Message(Struct, frozen=True):
-    """What a handler receives. `id` is the same on every attempt, and `attempt` starts at 1."""
+    T_co = TypeVar("T_co", covariant=True, default=Any)
+else:
+    from typing import TypeVar
+
+    T_co = TypeVar("T_co", covariant=True)
+
+
+class Message(Struct, Generic[T_co], frozen=True):
+    """What a handler receives. `id` is the same on every attempt, and `attempt` starts at 1.
+
+    A handler whose parameter is a `Message[Order]` gets its payload as an `Order`.
+    """
 
     id: str
     queue: str
     key: str | None
-    payload: Any
+    payload: T_co
     headers: dict[str, str]
     attempt: int
     # With the id, it names one stay in one database: a forwarded message may come back.

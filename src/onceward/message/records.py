@@ -1,6 +1,6 @@
 """Records: instances of dataclasses, attrs classes, msgspec Structs and Pydantic models.
 
-A payload keeps a record's fields but not its class. The handler's `type=` builds it again.
+A payload keeps a record's fields but not its class. The handler's payload type builds it again.
 """
 
 import dataclasses

@@ -17,6 +17,7 @@ from onceward.retrying import Duration, Policy, backoff, retry
 from onceward.retrying.durations import positive_seconds
 from onceward.retrying.functions import is_async, is_generator
 from onceward.stores.rate import most_at_once, per_second
+from onceward.worker.annotations import payload_type, signature_of
 from onceward.worker.execution.failure_log import FailureLog
 
 DEFAULT_RETRY = retry(
@@ -63,7 +64,6 @@ class Handler:
         self.shares_slots = "concurrency" not in options
         self.batch = None if batch is None else check_count(batch, "batch", _MAX_BATCH)
         self.transactional = bool(options.get("transactional"))
-        self.convert = _converter(options.get("type"))
         self.rate = None if rate is None else per_second(rate)
         if self.batch and self.rate:
             self.batch = min(self.batch, most_at_once(rate))
@@ -78,7 +78,10 @@ class Handler:
         # By message id, how many of its calls the database has failed. They are not stored.
         self.faults: Counter[str] = Counter()
         self.failure_log = FailureLog(self.queue)
-        self._check_signature()
+        kind = payload_type(
+            function, self._message_annotation(), options.get("type"), batch=bool(self.batch)
+        )
+        self.convert = _converter(kind)
 
     def traced(self) -> Callable[..., Any]:
         """The function, inside a span if tracing is on. Asked once for each run."""
@@ -86,15 +89,16 @@ class Handler:
             return self.function
         return events.tracer.around(self.function, is_async=self.is_async)
 
-    def _check_signature(self) -> None:
-        """A mismatch would otherwise fail every message, for three days."""
+    def _message_annotation(self) -> Any:
+        """Checks the signature too: a mismatch would fail every message, for three days."""
         names = ["tx"] * self.transactional + ["messages" if self.batch else "message"]
         try:
-            inspect.signature(self.function).bind(*names)
+            bound = signature_of(self.function).bind(*names)
         except TypeError:
             raise ConfigurationError(f"This handler must take ({', '.join(names)}).") from None
         except ValueError:  # A built-in with no signature to read.
-            pass
+            return inspect.Parameter.empty
+        return bound.signature.parameters[list(bound.arguments)[-1]].annotation
 
 
 def check_count(value: object, name: str, most: int) -> int:
@@ -120,5 +124,5 @@ def _converter(kind: Any) -> Callable[[Any], Any] | None:
     try:
         msgspec.inspect.type_info(kind)
     except (TypeError, NameError) as error:
-        raise ConfigurationError(f"type= cannot use {kind!r}: {error}") from None
+        raise ConfigurationError(f"A payload cannot be converted to {kind!r}: {error}") from None
     return records.converter(kind)

@@ -1,8 +1,18 @@
 """The entry point: a database that runs transactions."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
+from typing import (
+    Any,
+    Concatenate,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypeVar,
+    TypeVarTuple,
+    Unpack,
+    overload,
+)
 
 from onceward.errors import ConfigurationError, TransactionTimeout
 from onceward.message import outgoing
@@ -26,9 +36,8 @@ from onceward.transactions.outbox import hasten
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 T_co = TypeVar("T_co", covariant=True)
-
-_NOT_GIVEN: Any = object()
 
 
 class _AsyncCall(Protocol[P, T_co]):
@@ -41,10 +50,22 @@ class AsyncTransactional(_AsyncCall[P, T_co], Protocol):
     def once(self, key: Key, *, fingerprint: object = None) -> _AsyncCall[P, T_co]: ...
 
 
+# mypy cannot find T in `Awaitable[T] | T`, so async and plain functions each have an overload.
 class _AsyncDecorator(Protocol):
+    @overload  # Only in the async form.
+    def __call__(
+        self, fn: Callable[Concatenate[AsyncTransaction, P], Awaitable[T]], /
+    ) -> AsyncTransactional[P, T]: ...
+
+    @overload  # Only in the async form.
+    def __call__(
+        self, fn: Callable[Concatenate[AsyncTransaction, P], T], /
+    ) -> AsyncTransactional[P, T]: ...
+
     def __call__(
         self, fn: Callable[Concatenate[AsyncTransaction, P], AsyncResult[T]], /
-    ) -> AsyncTransactional[P, T]: ...
+    ) -> AsyncTransactional[P, T]:
+        raise NotImplementedError
 
 
 class AsyncDatabase:
@@ -78,39 +99,69 @@ class AsyncDatabase:
         """Create or upgrade the tables, and say whether anything changed. Safe at every start."""
         return await migrate(self._store, self._settings.upkeep)
 
+    @overload  # Only in the async form.
     async def run(
         self,
-        fn: Callable[..., AsyncResult[T]],
+        fn: Callable[Concatenate[AsyncTransaction, P], Awaitable[T]],
         /,
-        *args: Any,
-        once: Key | None = _NOT_GIVEN,
-        fingerprint: object = _NOT_GIVEN,
-        **kwargs: Any,
-    ) -> T:
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T: ...
+
+    @overload  # Only in the async form.
+    async def run(
+        self,
+        fn: Callable[[AsyncTransaction, *Ts], Awaitable[T]],
+        /,
+        *args: *Ts,
+        once: Key | None = ...,
+        fingerprint: object = ...,
+        **options: Unpack[Options],
+    ) -> T: ...
+
+    @overload
+    async def run(
+        self,
+        fn: Callable[Concatenate[AsyncTransaction, P], T],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T: ...
+
+    @overload
+    async def run(
+        self,
+        fn: Callable[[AsyncTransaction, *Ts], T],
+        /,
+        *args: *Ts,
+        once: Key | None = ...,
+        fingerprint: object = ...,
+        **options: Unpack[Options],
+    ) -> T: ...
+
+    async def run(self, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Call `fn(tx, *args, **kwargs)` in a transaction, replay it on a fault, commit once.
 
         A repeat with the same `once` key returns the first result. Keywords that name an option
         of `transaction` set that option. One that `fn` could take as well is refused.
         """
-        if once is not _NOT_GIVEN:
-            kwargs["once"] = once
-        if fingerprint is not _NOT_GIVEN:
-            kwargs["fingerprint"] = fingerprint
         options = take_options(fn, args, kwargs) if kwargs else {}
         once, fingerprint = options.pop("once", None), options.pop("fingerprint", None)
         settings = self._settings.overridden(options)
-        result: T
-        if once is None:
-            if fingerprint is not None:
-                raise ConfigurationError("fingerprint= belongs to a key. Pass once= as well.")
-            result = await self._replay.run(settings, fn, args, kwargs)
-        else:
-            result = await self._once.run(settings, once, fingerprint, fn, args, kwargs)
-        return result
+        if once is not None:
+            return await self._once.run(settings, once, fingerprint, fn, args, kwargs)
+        if fingerprint is not None:
+            raise ConfigurationError("fingerprint= belongs to a key. Pass once= as well.")
+        return await self._replay.run(settings, fn, args, kwargs)
+
+    @overload  # Only in the async form.
+    def transaction(
+        self, fn: Callable[Concatenate[AsyncTransaction, P], Awaitable[T]], /
+    ) -> AsyncTransactional[P, T]: ...
 
     @overload
     def transaction(
-        self, fn: Callable[Concatenate[AsyncTransaction, P], AsyncResult[T]], /
+        self, fn: Callable[Concatenate[AsyncTransaction, P], T], /
     ) -> AsyncTransactional[P, T]: ...
 
     @overload

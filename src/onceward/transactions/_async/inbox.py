@@ -2,17 +2,19 @@
 
 import hashlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 from uuid import UUID
 
 from onceward.errors import ConfigurationError, InvalidMessage
 from onceward.message.object_ids import object_id_types
 from onceward.message.outgoing import Key, check_key
-from onceward.runtime.concurrency import AsyncResult, async_settle
+from onceward.runtime.concurrency import async_settle
 from onceward.transactions._async.once import AsyncOnce
 from onceward.transactions._async.transaction import AsyncTransaction
 from onceward.transactions.fingerprints import Fingerprint
 from onceward.transactions.options import Settings
+
+P = ParamSpec("P")
 
 # An id counts as applied whatever function applied it.
 _ANY_CALL = Fingerprint(b"inbox")
@@ -31,10 +33,10 @@ class AsyncInbox:
     async def apply(
         self,
         message_id: Key | bytes,
-        fn: Callable[..., AsyncResult[object]],
+        fn: Callable[Concatenate[AsyncTransaction, P], object],
         /,
-        *args: Any,
-        **kwargs: Any,
+        *args: P.args,
+        **kwargs: P.kwargs,
     ) -> bool:
         """Run `fn(tx, *args, **kwargs)` as a transaction, unless this id has been applied.
 

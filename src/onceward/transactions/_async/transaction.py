@@ -1,8 +1,8 @@
 """What a transaction's function is given."""
 
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar, Unpack
+from typing import Any, Self, TypeVar, TypeVarTuple, Unpack, overload
 
 from onceward.errors import (
     ConfigurationError,
@@ -28,6 +28,7 @@ from onceward.transactions.options import shared_keyword, step_policy
 from onceward.transactions.pending import Pending
 
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 
 class AsyncTransaction:
@@ -137,8 +138,18 @@ class AsyncTransaction:
             enclosing.set(outer)
             self._pending.leave(name, rolled_back=False)
 
+    @overload  # Only in the async form.
     async def step(
-        self, fn: Callable[..., AsyncResult[T]], /, *args: Any, retry: Policy | None = None
+        self, fn: Callable[[Self, *Ts], Awaitable[T]], /, *args: *Ts, retry: Policy | None = None
+    ) -> T: ...
+
+    @overload  # Only in the async form.
+    async def step(
+        self, fn: Callable[[Self, *Ts], T], /, *args: *Ts, retry: Policy | None = None
+    ) -> T: ...
+
+    async def step(
+        self, fn: Callable[[Self, *Ts], AsyncResult[T]], /, *args: *Ts, retry: Policy | None = None
     ) -> T:
         """Call `fn(tx, *args)` in a savepoint, and retry it alone while the transaction lives."""
         if retry is not None and shared_keyword(fn, args, ["retry"]):
@@ -149,7 +160,7 @@ class AsyncTransaction:
 
         arguments = Arguments(args, {}, None)
 
-        async def step(*args: Any) -> T:
+        async def step(*args: *Ts) -> T:
             if arguments.tried and (change := arguments.prepare_replay()):
                 raise change
             try:

@@ -1,9 +1,19 @@
 # Generated from ../_async/database.py by scripts/generate_sync.py.
 """The entry point: a database that runs transactions."""
 
-from collections.abc import Iterator, Callable, Sequence
+from collections.abc import Iterator, Awaitable, Callable, Sequence
 from contextlib import contextmanager
-from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
+from typing import (
+    Any,
+    Concatenate,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypeVar,
+    TypeVarTuple,
+    Unpack,
+    overload,
+)
 
 from onceward.errors import ConfigurationError, TransactionTimeout
 from onceward.message import outgoing
@@ -27,9 +37,8 @@ from onceward.transactions.outbox import hasten
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 T_co = TypeVar("T_co", covariant=True)
-
-_NOT_GIVEN: Any = object()
 
 
 class _Call(Protocol[P, T_co]):
@@ -42,10 +51,12 @@ class Transactional(_Call[P, T_co], Protocol):
     def once(self, key: Key, *, fingerprint: object = None) -> _Call[P, T_co]: ...
 
 
+# mypy cannot find T in `Awaitable[T] | T`, so async and plain functions each have an overload.
 class _Decorator(Protocol):
     def __call__(
         self, fn: Callable[Concatenate[Transaction, P], Result[T]], /
-    ) -> Transactional[P, T]: ...
+    ) -> Transactional[P, T]:
+        raise NotImplementedError
 
 
 class Database:
@@ -79,39 +90,44 @@ class Database:
         """Create or upgrade the tables, and say whether anything changed. Safe at every start."""
         return migrate(self._store, self._settings.upkeep)
 
+    @overload
     def run(
         self,
-        fn: Callable[..., Result[T]],
+        fn: Callable[Concatenate[Transaction, P], T],
         /,
-        *args: Any,
-        once: Key | None = _NOT_GIVEN,
-        fingerprint: object = _NOT_GIVEN,
-        **kwargs: Any,
-    ) -> T:
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T: ...
+
+    @overload
+    def run(
+        self,
+        fn: Callable[[Transaction, *Ts], T],
+        /,
+        *args: *Ts,
+        once: Key | None = ...,
+        fingerprint: object = ...,
+        **options: Unpack[Options],
+    ) -> T: ...
+
+    def run(self, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Call `fn(tx, *args, **kwargs)` in a transaction, replay it on a fault, commit once.
 
         A repeat with the same `once` key returns the first result. Keywords that name an option
         of `transaction` set that option. One that `fn` could take as well is refused.
         """
-        if once is not _NOT_GIVEN:
-            kwargs["once"] = once
-        if fingerprint is not _NOT_GIVEN:
-            kwargs["fingerprint"] = fingerprint
         options = take_options(fn, args, kwargs) if kwargs else {}
         once, fingerprint = options.pop("once", None), options.pop("fingerprint", None)
         settings = self._settings.overridden(options)
-        result: T
-        if once is None:
-            if fingerprint is not None:
-                raise ConfigurationError("fingerprint= belongs to a key. Pass once= as well.")
-            result = self._replay.run(settings, fn, args, kwargs)
-        else:
-            result = self._once.run(settings, once, fingerprint, fn, args, kwargs)
-        return result
+        if once is not None:
+            return self._once.run(settings, once, fingerprint, fn, args, kwargs)
+        if fingerprint is not None:
+            raise ConfigurationError("fingerprint= belongs to a key. Pass once= as well.")
+        return self._replay.run(settings, fn, args, kwargs)
 
     @overload
     def transaction(
-        self, fn: Callable[Concatenate[Transaction, P], Result[T]], /
+        self, fn: Callable[Concatenate[Transaction, P], T], /
     ) -> Transactional[P, T]: ...
 
     @overload

@@ -3,17 +3,19 @@
 
 import hashlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Concatenate, ParamSpec
 from uuid import UUID
 
 from onceward.errors import ConfigurationError, InvalidMessage
 from onceward.message.object_ids import object_id_types
 from onceward.message.outgoing import Key, check_key
-from onceward.runtime.concurrency import Result, settle
+from onceward.runtime.concurrency import settle
 from onceward.transactions._sync.once import Once
 from onceward.transactions._sync.transaction import Transaction
 from onceward.transactions.fingerprints import Fingerprint
 from onceward.transactions.options import Settings
+
+P = ParamSpec("P")
 
 # An id counts as applied whatever function applied it.
 _ANY_CALL = Fingerprint(b"inbox")
@@ -32,10 +34,10 @@ class Inbox:
     def apply(
         self,
         message_id: Key | bytes,
-        fn: Callable[..., Result[object]],
+        fn: Callable[Concatenate[Transaction, P], object],
         /,
-        *args: Any,
-        **kwargs: Any,
+        *args: P.args,
+        **kwargs: P.kwargs,
     ) -> bool:
         """Run `fn(tx, *args, **kwargs)` as a transaction, unless this id has been applied.
 

@@ -1,9 +1,9 @@
 # Generated from ../_async/transaction.py by scripts/generate_sync.py.
 """What a transaction's function is given."""
 
-from collections.abc import Iterator, Callable, Iterable
+from collections.abc import Iterator, Awaitable, Callable, Iterable
 from contextlib import contextmanager
-from typing import Any, TypeVar, Unpack
+from typing import Any, Self, TypeVar, TypeVarTuple, Unpack, overload
 
 from onceward.errors import (
     ConfigurationError,
@@ -29,6 +29,7 @@ from onceward.transactions.options import shared_keyword, step_policy
 from onceward.transactions.pending import Pending
 
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 
 class Transaction:
@@ -139,7 +140,7 @@ class Transaction:
             self._pending.leave(name, rolled_back=False)
 
     def step(
-        self, fn: Callable[..., Result[T]], /, *args: Any, retry: Policy | None = None
+        self, fn: Callable[[Self, *Ts], Result[T]], /, *args: *Ts, retry: Policy | None = None
     ) -> T:
         """Call `fn(tx, *args)` in a savepoint, and retry it alone while the transaction lives."""
         if retry is not None and shared_keyword(fn, args, ["retry"]):
@@ -150,7 +151,7 @@ class Transaction:
 
         arguments = Arguments(args, {}, None)
 
-        def step(*args: Any) -> T:
+        def step(*args: *Ts) -> T:
             if arguments.tried and (change := arguments.prepare_replay()):
                 raise change
             try:
