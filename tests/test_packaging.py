@@ -39,6 +39,13 @@ FEATURES = {
 }
 # A program, and a module that only pytest loads.
 NOT_ALONE = {"__main__", "testing.plugin"}
+# Models can be imported only in a project.
+DJANGO_SETUP = """
+import django.conf
+apps = [f"django.contrib.{name}" for name in ("admin", "auth", "contenttypes")]
+django.conf.settings.configure(INSTALLED_APPS=[*apps, "onceward.integrations.django"])
+django.setup()
+"""
 
 pytestmark = pytest.mark.timeout(600)  # these download the dependencies
 
@@ -133,6 +140,7 @@ def test_each_feature_imports_with_only_its_own_extra(extra, providers, tmp_path
     program = f"""
 import sys
 sys.modules.update(dict.fromkeys({hidden}))
+{DJANGO_SETUP * (extra == "django")}
 for name in {modules}:
     __import__(name)
 """

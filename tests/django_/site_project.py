@@ -8,7 +8,9 @@ import django
 import pytest
 from django.conf import settings
 from django.core.management import call_command
-from django.db import connections
+
+from onceward.integrations.django import database
+from onceward.testing import reset
 
 FOLDER = Path(os.environ["SITE_FOLDER"])
 sys.path.insert(0, str(FOLDER))
@@ -83,6 +85,4 @@ def migrated():
 @pytest.fixture(autouse=True)
 def emptied(migrated):
     for alias in "default", "billing":
-        with connections[alias].cursor() as cursor:
-            for table in "messages", "parked", "holds", "pauses":
-                cursor.execute(f"delete from onceward_{table}")
+        reset(database(alias))

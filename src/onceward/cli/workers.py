@@ -110,6 +110,7 @@ def _supervise(processes: int, until_idle: bool, port: int | None, host: str) ->
     supervisor = Supervisor(processes, until_idle)
     if (watch := watch_code.get()) and not until_idle:
         watch(supervisor.reload)
+        typer.echo("The worker restarts when the code changes.", err=True)
     with _serving(supervisor, port, host):
         supervisor.run()
 
