@@ -33,7 +33,7 @@ class Requests(Framework):
         chosen = sum(h.concurrency for h in handlers if not (h.shares_slots or h.is_async))
         self._allowance = Allowance(self._slots + chosen)
         self._threads = Threads("onceward-orm")
-        self._orm_threads: list[OrmThreads] = []
+        self._orm_threads: dict[str, OrmThreads] = {}
 
     def around(self, function: Callable[..., Any], handler: Handler) -> Callable[..., Any]:
         around = self._around_async if handler.is_async else self._around_plain
@@ -52,8 +52,9 @@ class Requests(Framework):
         self._allowance.close_idle(idle_for)
         if not idle_for:
             deadline = monotonic() + 1
-            for thread in [each for pool in self._orm_threads for each in pool.running.copy()]:
-                thread.finished.wait(max(0, deadline - monotonic()))
+            for pool in self._orm_threads.values():
+                for thread in pool.running.copy():
+                    thread.finished.wait(max(0, deadline - monotonic()))
             self._threads.close()
 
     def _around_plain(self, function: Callable[..., Any], handler: Handler) -> Callable[..., Any]:
@@ -88,7 +89,7 @@ class Requests(Framework):
     def _around_async(self, function: Callable[..., Any], handler: Handler) -> Callable[..., Any]:
         prefix, in_worker = self._prefix, bool(self._slots)
         pool = OrmThreads(handler, self._threads, self._allowance, self._slots)
-        self._orm_threads.append(pool)
+        pool = self._orm_threads.setdefault(handler.queue, pool)  # One for all of its sessions.
 
         async def handle(argument: object) -> object:
             visit = Visit()
