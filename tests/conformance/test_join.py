@@ -1,5 +1,6 @@
 """`join` puts messages in the application's own transaction, through every kind of connection."""
 
+import asyncio
 import sqlite3
 import threading
 from contextlib import closing
@@ -84,6 +85,52 @@ def test_messages_commit_and_roll_back_with_the_application(request, driver):
         zip(ids, PAYLOADS[:1] + PAYLOADS, strict=True)
     )
     assert count(url, "onceward_delayed") == 2
+
+
+@SYNC
+def test_a_once_key_commits_and_rolls_back_with_the_application(request, driver):
+    def send(connection, payload):
+        join(connection).enqueue("events", payload)
+        return 1 / payload
+
+    url = prepared(request, driver)
+    with connect(url, driver) as connection:
+        join(connection).once("key", send, 1)
+        connection.rollback()
+        with pytest.raises(ZeroDivisionError):
+            join(connection).once("key", send, 0)
+        for _ in range(2):
+            assert join(connection).once("key", send, 2) == 0.5
+            connection.commit()
+    assert [message.payload for message in deliver(url)] == [2]
+
+
+@pytest.mark.parametrize("driver", ["asyncpg", "core+asyncpg"])
+async def test_a_time_out_that_is_caught_frees_the_once_key(request, driver):
+    async def send(connection, payload):
+        await join(connection).enqueue("events", payload)
+        if payload == "slow":
+            limit.reschedule(0)
+            await asyncio.Event().wait()
+        return payload
+
+    url = prepared(request, driver)
+    if driver == "asyncpg":
+        connection = await asyncpg.connect(url)
+        begin = connection.transaction
+    else:
+        engine = create_async_engine(engine_url(url, driver), poolclass=sqlalchemy.NullPool)
+        connection = await engine.connect()
+        begin = connection.begin
+    async with begin():
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(None) as limit:
+                await join(connection).once("key", send, "slow", fingerprint=1)
+    for payload in "first", "second":
+        async with begin():
+            assert await join(connection).once("key", send, payload, fingerprint=1) == "first"
+    await connection.close()
+    assert [message.payload for message in deliver(url)] == ["first"]
 
 
 @SYNC

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -124,4 +125,22 @@ def test_a_mistake_is_refused_where_it_is_declared(worker, annotation, options, 
 
 def test_type_stands_in_for_an_annotation_that_cannot_be_resolved(worker):
     worker.handler("events", type=Order)(annotated("Message[Unknown]"))
+    assert worker._handlers["events"].convert({"number": 7}) == Order(7)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs the `type` statement")
+@pytest.mark.parametrize("annotation", ["Exact", "Of[Order]"])
+def test_a_type_statement_is_followed(worker, annotation):
+    names = {"Message": Message, "Order": Order}
+    exec("type Exact = Message[Order]\ntype Of[T] = Message[T]", names)
+    worker.handler("events")(annotated(eval(annotation, names)))
+    assert worker._handlers["events"].convert({"number": 7}) == Order(7)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="needs annotations that are evaluated late")
+def test_only_the_messages_annotation_is_evaluated(worker):
+    names = {"Message": Message, "Order": Order}
+    source = "def handle(message: Message[Order]) -> Unknown: ..."
+    exec(compile(source, "app.py", "exec", dont_inherit=True), names)
+    worker.handler("events")(names["handle"])
     assert worker._handlers["events"].convert({"number": 7}) == Order(7)

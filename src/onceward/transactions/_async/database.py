@@ -139,7 +139,7 @@ class AsyncDatabase:
         **options: Unpack[Options],
     ) -> T: ...
 
-    async def run(self, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    async def run(self, fn: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[misc]
         """Call `fn(tx, *args, **kwargs)` in a transaction, replay it on a fault, commit once.
 
         A repeat with the same `once` key returns the first result. Keywords that name an option

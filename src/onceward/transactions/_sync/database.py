@@ -110,7 +110,7 @@ class Database:
         **options: Unpack[Options],
     ) -> T: ...
 
-    def run(self, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def run(self, fn: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[misc]
         """Call `fn(tx, *args, **kwargs)` in a transaction, replay it on a fault, commit once.
 
         A repeat with the same `once` key returns the first result. Keywords that name an option
