@@ -4,7 +4,6 @@ import socket
 import sys
 from collections.abc import Iterator
 from itertools import takewhile
-from traceback import walk_tb
 from typing import Any
 
 from onceward.errors import NeverRetried
@@ -26,6 +25,8 @@ def driver_error(error: BaseException, module: str, *classes: str) -> Any:
 
 def socket_failed_in(error: BaseException, package: str) -> bool:
     """Whether a socket's own error escaped from a driver that does not wrap them."""
+    from traceback import walk_tb  # Slow to import, and needed only after a failure.
+
     for link in _links(error):
         functions = {
             frame.f_code.co_name
