@@ -1,8 +1,10 @@
 """The application's own transactions, on the kind of connection that a pair stands for."""
 
+import inspect
 import time
 from contextlib import asynccontextmanager
 
+import pytest
 from sqlalchemy import text
 
 from onceward.runtime.concurrency import async_settle
@@ -28,6 +30,18 @@ class AsyncLenders:
         else:
             async with async_driver_transaction(self._backend) as connection:
                 yield connection
+
+    def within(self, tx):
+        """What the function of one of our transactions would join."""
+        if isinstance(self._pair, Django):
+            from django.db import connections
+
+            return connections[self._db._store._alias]
+        if isinstance(self._pair, SqlAlchemy):
+            return tx.session
+        if inspect.iscoroutinefunction(self.execute) and self._pair.store != "postgresql":
+            pytest.skip("`tx.connection` is a sync driver's")
+        return tx.connection
 
     @classmethod
     async def insert(cls, connection, number):

@@ -122,3 +122,19 @@ async def test_work_after_a_swallowed_rollback_never_commits_without_its_key(len
         pass
     assert len(caught) == 1
     assert (backend.values("orders"), count(url, "onceward_once")) == ([], 0)
+
+
+async def test_inside_a_transaction_of_ours_its_messages_are_undone_too(lenders, async_db, backend):
+    backend.needs("savepoint statements")
+
+    async def work(tx):
+        async def fails(connection):
+            tx.enqueue("audit", "undone")
+            await place_and_fail(connection, 1)
+
+        with pytest.raises(KeyError):
+            await join(lenders.within(tx)).once("a", fails)
+        await join(lenders.within(tx)).once("a", place, 2)
+
+    await async_db.run(work)
+    assert (backend.values("orders"), backend.count("onceward_messages")) == ([2], 1)

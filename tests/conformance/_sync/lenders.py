@@ -1,9 +1,11 @@
 # Generated from ../_async/lenders.py by scripts/generate_sync.py.
 """The application's own transactions, on the kind of connection that a pair stands for."""
 
+import inspect
 import time
 from contextlib import contextmanager
 
+import pytest
 from sqlalchemy import text
 
 from onceward.runtime.concurrency import settle
@@ -29,6 +31,18 @@ class Lenders:
         else:
             with driver_transaction(self._backend) as connection:
                 yield connection
+
+    def within(self, tx):
+        """What the function of one of our transactions would join."""
+        if isinstance(self._pair, Django):
+            from django.db import connections
+
+            return connections[self._db._store._alias]
+        if isinstance(self._pair, SqlAlchemy):
+            return tx.session
+        if inspect.iscoroutinefunction(self.execute) and self._pair.store != "postgresql":
+            pytest.skip("`tx.connection` is a sync driver's")
+        return tx.connection
 
     @classmethod
     def insert(cls, connection, number):

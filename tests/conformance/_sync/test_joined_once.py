@@ -123,3 +123,19 @@ def test_work_after_a_swallowed_rollback_never_commits_without_its_key(lenders, 
         pass
     assert len(caught) == 1
     assert (backend.values("orders"), count(url, "onceward_once")) == ([], 0)
+
+
+def test_inside_a_transaction_of_ours_its_messages_are_undone_too(lenders, db, backend):
+    backend.needs("savepoint statements")
+
+    def work(tx):
+        def fails(connection):
+            tx.enqueue("audit", "undone")
+            place_and_fail(connection, 1)
+
+        with pytest.raises(KeyError):
+            join(lenders.within(tx)).once("a", fails)
+        join(lenders.within(tx)).once("a", place, 2)
+
+    db.run(work)
+    assert (backend.values("orders"), backend.count("onceward_messages")) == ([2], 1)
