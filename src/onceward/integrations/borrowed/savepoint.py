@@ -6,6 +6,8 @@ from typing import Any, Protocol
 from onceward.integrations.borrowed.route import Route
 from onceward.stores.borrowing import Borrowing
 from onceward.stores.dialect import Step
+from onceward.transactions.context import current
+from onceward.transactions.pending import Pending
 
 # How many of them the running task or thread is inside. MySQL forgets a name that is used again.
 depth: ContextVar[int] = ContextVar("onceward_joined_savepoints", default=0)
@@ -32,17 +34,24 @@ class DriverSavepoint:
     def __init__(self, route: Route) -> None:
         self._route, self._sql = route, route.dialect.part(Borrowing).savepoint
         self._name = f"onceward_once_{depth.get()}"
+        # A transaction of ours may hold messages for this connection, and not hear our cursor.
+        tx = current.get()
+        self._pending = tx._pending if tx and tx._connection.raw is route.raw else Pending()
+        self._mark = f"{self._name} mark"  # Apart from the one that it makes if it does hear.
 
     def begin(self) -> Any:
+        self._pending.mark(self._mark)
         return self._run(self._sql.begin)
 
     def flush(self) -> None:
         pass
 
     def release(self) -> Any:
+        self._pending.leave(self._mark, rolled_back=False)
         return self._run(self._sql.release)
 
     def roll_back(self) -> Any:
+        self._pending.leave(self._mark, rolled_back=True)
         return self._run(self._sql.roll_back)
 
     def abandon(self) -> Any:
