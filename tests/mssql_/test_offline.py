@@ -15,11 +15,11 @@ import onceward
 from onceward.detect.databases import Fault
 from onceward.stores import open_store
 from onceward.stores.migrations import LATEST, Migrations
-from onceward.stores.mssql import connection
+from onceward.stores.mssql import batches, connection, grants, pyodbc_connection
 from onceward.stores.mssql.dialect import dialect
 from onceward.stores.mssql.url import connection_string
 from onceward.stores.operations.transactions import outbox, receipts
-from tests.detect.drivers import error_of
+from tests.detect.drivers import driver, error_of
 from tests.detect.test_databases_mssql import from_mssql_python
 from tests.operations import operations_of
 from tests.servers import free_port
@@ -66,6 +66,35 @@ def test_each_batch_around_the_statements_parses(name):
     call, _ = dialect.invocation(receipts.write_receipt("0"), marker="'0'")
     sql = getattr(connection, name).format(level="snapshot", tag=call, calls=call)
     assert syntax_errors(sql) == []
+
+
+def test_the_batches_for_an_engine_and_for_grants_parse():
+    restore = pyodbc_connection.RESTORE.format("off", "snapshot", "00")
+    for sql in (pyodbc_connection.SETTINGS, restore, grants.HELD.format("('a', N'a')")):
+        assert syntax_errors(sql) == []
+
+
+@pytest.mark.parametrize(
+    ("sql", "lasts"),
+    [
+        ("select 1; SET DATEFIRST 3", True),
+        ("set transaction isolation level serializable", True),
+        ("select 1 as n into #mine", True),
+        ("exec sp_set_session_context N'tenant', 5", True),
+        ("UPDATE orders SET n=?, m = m + 1", False),
+        ("update o set o.n += 1, [key] = 'set nocount on' from orders as o", False),
+        ("declare @n int; set @n = 1", False),
+    ],
+)
+def test_sql_whose_effect_would_reach_an_engines_next_caller_is_noticed(sql, lasts):
+    assert batches.read(sql).changes_session is lasts
+
+
+def test_an_engine_on_another_driver_is_refused():
+    driver("pymssql")
+    engine = driver("sqlalchemy").create_engine("mssql+pymssql://127.0.0.1/shop")
+    with pytest.raises(onceward.ConfigurationError, match=r"mssql\+pyodbc.*got mssql\+pymssql"):
+        onceward.Database(engine)
 
 
 def test_a_large_batch_has_three_parameters():

@@ -12,6 +12,7 @@ import pytest
 import onceward
 from onceward.stores import open_store
 from onceward.stores.base import Refused
+from onceward.stores.grants import Grants
 from onceward.stores.operations.leases import leases
 from onceward.stores.operations.mail import MailIntent, MailOutcome, sending
 from onceward.stores.operations.transactions import outbox
@@ -189,3 +190,25 @@ def test_calls_with_more_than_2100_parameters_between_them_are_one_transaction(d
             connection.run(*calls[:60], leases.require_lease(str(uuid4())))
         connection.run(calls[0])
     assert backend.count("onceward_messages") == 352
+
+
+def test_the_printed_grants_let_a_producer_work_and_the_doctor_names_a_missing_one(
+    db, backend, url
+):
+    name, grants = f"app_{uuid4().hex[:12]}", db._store.dialect.part(Grants)
+    backend.query(f"create login {name} with password = 'Secret_42x'")
+    backend.query(f"create user {name} for login {name}")
+    for statement in grants.statements(name, grants.needed("producer")):
+        backend.query(statement)
+    parts = urlsplit(url)
+    own = parts._replace(netloc=f"{name}:Secret_42x@{parts.netloc.rpartition('@')[2]}").geturl()
+    with onceward.Database(own) as app:
+
+        def complaints():
+            findings = onceward.Admin(app).doctor("producer")
+            return [f for f in findings if f.level != "ok" and f.check != "durability"]
+
+        app.run(lambda tx: tx.enqueue("events", 1, dedupe="a"))
+        assert complaints() == []
+        backend.query(f"revoke delete on onceward_once from {name}")
+        assert [f.remedy for f in complaints()] == [f"GRANT DELETE ON onceward_once TO [{name}];"]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
-from sqlalchemy import Connection, Engine, PoolProxiedConnection, QueuePool
+from sqlalchemy import Connection, Engine, QueuePool
 from sqlalchemy.orm import Session
 
 # `event.contains` asks about one function. Only `dispatch` says whether there is any listener.
@@ -54,7 +54,7 @@ def max_overflow(pool: QueuePool) -> int:
     return pool._max_overflow
 
 
-def substitute(pooled: PoolProxiedConnection, dbapi: Any) -> None:
+def substitute(pooled: Any, dbapi: Any) -> None:
     """Have this checkout use another DB-API connection. The pool's own record keeps the first."""
     pooled.dbapi_connection = dbapi
 

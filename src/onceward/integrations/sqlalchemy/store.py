@@ -4,7 +4,7 @@ import os
 from functools import partial
 
 from sqlalchemy import Engine, QueuePool, event
-from sqlalchemy.exc import ResourceClosedError, SQLAlchemyError
+from sqlalchemy.exc import DisconnectionError, ResourceClosedError, SQLAlchemyError
 
 from onceward.detect.databases import Fault
 from onceward.detect.databases.drivers import driver_error
@@ -68,7 +68,7 @@ class EngineStore(BorrowedStore):
             connection = self._engine.connect()
         except ResourceClosedError as error:
             # A dialect that loses its first connection may catch that, and try to go on.
-            raise error.__context__ or error from None
+            raise DisconnectionError("The connection was lost as it was being set up.") from error
         return EngineConnection(connection, self.dialect, self._sessions)
 
     async def async_connect(self) -> AsyncEngineConnection:
@@ -84,6 +84,8 @@ class EngineStore(BorrowedStore):
     def fault(self, error: BaseException) -> Fault | None:
         if (fault := super().fault(error)) or not self.remote:
             return fault
+        if isinstance(error, DisconnectionError):
+            return Fault.UNAVAILABLE
         wrapped = driver_error(error, "sqlalchemy.exc", "DBAPIError")
         return Fault.UNAVAILABLE if wrapped and wrapped.connection_invalidated else None
 

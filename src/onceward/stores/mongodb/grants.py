@@ -4,7 +4,7 @@ import json
 from typing import Any, Protocol
 
 from onceward.stores.calls import Call, calls_of
-from onceward.stores.grants import Ask, Grants, Held, Rights
+from onceward.stores.grants import Ask, Grants, Held, Rights, Role
 
 
 class Logins(Protocol):
@@ -13,10 +13,11 @@ class Logins(Protocol):
 
 
 _logins = calls_of(Logins)
+_DATABASE = "the database"
 
 
 class MongoGrants(Grants):
-    reading = ("find", "listIndexes")
+    reading = ("find", "listIndexes", "listCollections")
 
     def held(self, run: Ask) -> Held | None:
         if not (rows := run(_logins.list_privileges())):
@@ -26,7 +27,12 @@ class MongoGrants(Grants):
             table: [a for a in every if any(row[1:] in ((table, a), ("", a)) for row in rows)]
             for table in self.tables()
         }
-        return Held(rows[0][0], rights)
+        lists = any(row[1:] == ("", "listCollections") for row in rows)
+        return Held(rows[0][0], rights | {_DATABASE: ["listCollections"] * lists})
+
+    def needed(self, role: Role) -> Rights:
+        # A worker notices a restore by its collections' ids.
+        return super().needed(role) | ({_DATABASE: ["listCollections"]} if role == "worker" else {})
 
     def rights(self, table: str, letters: str) -> list[str]:
         # A duplicate key would abort the transaction, so all but messages are inserted by upsert.
@@ -47,7 +53,7 @@ class MongoGrants(Grants):
             f"db.getRole({role}) || db.createRole({{role: {role}, privileges: [], roles: []}});",
             *(
                 f"db.grantPrivilegesToRole({role}, [{{resource: {{db: db.getName(), "
-                f'collection: "{table}"}}, actions: {json.dumps(actions)}}}]);'
+                f'collection: "{table.removeprefix(_DATABASE)}"}}, actions: {json.dumps(actions)}}}]);'
                 for table, actions in wanted.items()
             ),
             f"db.grantRolesToUser({json.dumps(login)}, [{role}]);",

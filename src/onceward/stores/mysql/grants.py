@@ -14,7 +14,7 @@ _COLUMNS = (
 class MysqlGrants(Grants):
     def held(self, run: Ask) -> Held:
         [(login,)] = self._ask(run, "select current_user()")
-        listed = dict(self._ask(run, _COLUMNS))
+        listed: dict[str, str] = dict(self._ask(run, _COLUMNS))
         rights = {}
         for table in self.tables():
             refusal = self._refusal(run, f"explain delete from {table}")
