@@ -6,10 +6,12 @@ from functools import cache
 
 from asgiref.sync import sync_to_async
 from django import test as django_test
+from django.core.mail import send_mail
 from django.db import connections, transaction
 from django.test.utils import setup_test_environment, teardown_test_environment
 from django.utils.functional import SimpleLazyObject
 
+from onceward.integrations.django import atomic
 from onceward.integrations.django import django_private as private
 from tests.django_.project import Account
 
@@ -95,11 +97,13 @@ def test_a_sync_context_gets_the_calls_of_its_own_task():
     assert asyncio.run(both()) == ["a", "b"]
 
 
-def test_a_views_mark_and_a_test_run_can_be_seen():
+def test_a_views_mark_and_a_test_run_can_be_seen(caplog):
     assert private.non_atomic_aliases(transaction.non_atomic_requests(lambda: None)) == {"default"}
     assert private.settings_before_tests() is None
     setup_test_environment()
     try:
         assert private.settings_before_tests() is not None
+        atomic(send_mail)("Paid", "Thanks", "bank@example.com", ["you@example.com"])
+        assert "would send its mail again" in caplog.text  # The project's backend is SMTP.
     finally:
         teardown_test_environment()

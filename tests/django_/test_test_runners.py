@@ -21,19 +21,15 @@ RUNNERS = {
         " 5 passed",
     ),
 }
+PAIRS = [
+    *((store, "parallel") for store in ("memory", "sqlite", "postgresql", "mysql")),
+    *((store, "pytest") for store in ("memory", "mysql")),
+    ("postgresql", "migrate-false"),
+]
 
 
-@pytest.mark.parametrize(
-    ("store", "runner"),
-    [
-        *((store, "parallel") for store in ("memory", "sqlite", "postgresql", "mysql")),
-        *((store, "pytest") for store in ("memory", "mysql")),
-        ("postgresql", "migrate-false"),
-    ],
-)
+@pytest.mark.parametrize(("store", "runner"), [p for p in PAIRS if p[0] in (*STORES, "memory")])
 def test_a_projects_own_tests_pass(store, runner, new_database, tmp_path):
-    if store != "memory" and store not in STORES:
-        pytest.skip(f"ONCEWARD_TEST_STORES leaves {store} out")
     in_memory = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
     databases = {"foreign": in_memory}
     url = new_database(store) if store in ("postgresql", "mysql") else f"sqlite:///{tmp_path}/x"

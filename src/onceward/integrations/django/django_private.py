@@ -118,3 +118,10 @@ def settings_before_tests() -> Any:
     """What a test runner has replaced, such as `email_backend`. None unless tests are running."""
     utils = sys.modules.get("django.test.utils")
     return utils and getattr(utils._TestState, "saved_data", None)
+
+
+def backend_before_tests(mailer: str | None) -> str | None:
+    """The mail backend that a test runner has replaced: EMAIL_BACKEND, or that of a mailer."""
+    saved = settings_before_tests()
+    named = getattr(saved, "mailers", {}).get(mailer, {}).get("BACKEND")
+    return named or getattr(saved, "email_backend", None)

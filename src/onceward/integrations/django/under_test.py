@@ -14,7 +14,7 @@ from django.db.models.signals import post_migrate, pre_migrate
 
 from onceward import testing
 from onceward.integrations.borrowed.store import controlled_drivers
-from onceward.integrations.django.django_private import settings_before_tests
+from onceward.integrations.django.django_private import backend_before_tests, settings_before_tests
 from onceward.integrations.django.transactions import database
 from onceward.stores.base import NoTables
 from onceward.stores.testing import Testing
@@ -22,6 +22,7 @@ from onceward.transactions.context import current
 
 logger = logging.getLogger("onceward")
 
+_SMTP = "django.core.mail.backends.smtp.EmailBackend"
 _send_now = locmem.EmailBackend.send_messages
 
 
@@ -64,11 +65,10 @@ def _send_on_commit(backend: Any, messages: Iterable[Any]) -> Any:
     tx = current.get()
     if not (tx and tx._open and hasattr(tx._connection, "wrapper")):
         return _send_now(backend, messages)
-    real = str(getattr(settings_before_tests(), "email_backend", ""))
-    if real.endswith(".smtp.EmailBackend"):
+    if backend_before_tests(getattr(backend, "alias", None)) == _SMTP:
         logger.warning(
             "Outside tests, a replay of this transaction would send its mail again. "
-            "Set EMAIL_BACKEND to onceward.integrations.django.mail.EmailBackend."
+            "Make onceward.integrations.django.mail.EmailBackend the mail backend."
         )
     held = deepcopy(list(messages))
     for message in held:
