@@ -19,7 +19,7 @@ from onceward.stores.operations.transactions import once_keys, receipts
 from onceward.testing import MailServer
 from onceward.transactions.context import new_token
 from tests.backends import STORES, backend_of
-from tests.operations import NAMES
+from tests.operations import NAMES, operations_of
 from tests.pairs import PAIRS
 from tests.servers import free_port
 from tests.support import ODD_SCHEMA
@@ -189,6 +189,18 @@ def test_the_doctor_names_a_missing_grant_and_no_other_roles(store, new_database
         assert complaints(logins.urls[role], role) == []
 
 
+@pytest.mark.skipif("mysql" not in STORES, reason="MariaDB is left out")
+def test_the_doctor_reads_grants_on_a_read_only_server(new_database):
+    logins = Logins("mysql", new_database("mysql"))
+    logins.query(f"revoke delete on onceward_claims from {logins.names['worker']}")
+    logins.query("set global read_only = 1")
+    try:
+        [found] = complaints(logins.urls["worker"], "worker")
+    finally:
+        logins.query("set global read_only = 0")
+    assert "lacks DELETE on onceward_claims" in found.text
+
+
 def test_the_doctor_names_a_closed_schema(new_database):
     logins = Logins("postgresql", new_database("postgresql"), ODD_SCHEMA)
     url, quoted = logins.urls["worker"], ODD_SCHEMA.replace('"', '""')
@@ -206,6 +218,21 @@ def test_every_table_has_its_needs_and_the_manual_lists_them():
     page = (Path(__file__).parents[1] / "docs/grants.md").read_text()
     rows = re.findall(r"^\| `onceward_(\w+)` \|(.*)\|$", page, re.M)
     assert {t: tuple(cells.replace(" ", "").lower().split("|")) for t, cells in rows} == NEEDS
+
+
+@pytest.mark.parametrize("name", ["postgresql", "mssql"])
+def test_some_role_may_make_each_write_in_our_statements(name):
+    dialect = dialect_of(name)
+    for operation in operations_of(dialect):
+        sql = dialect.sql(operation)
+        writes = re.findall(r"\b(insert) into onceward_(\w+)", sql)
+        writes += re.findall(r"\b(update|delete) (?:from )?onceward_(\w+)", sql)
+        writes += [
+            ("update", t)
+            for t in re.findall(r"into onceward_(\w+)(?:(?!into )[^;])*do update", sql)
+        ]
+        for verb, table in writes:
+            assert verb[0] in "".join(NEEDS[table]), (operation, verb, table)
 
 
 @pytest.mark.parametrize(

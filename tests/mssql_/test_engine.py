@@ -71,7 +71,7 @@ def test_a_swallowed_error_or_an_ended_transaction_commits_nothing(db, backend):
 
     for then, error in [
         (swallow, onceward.TransactionError),
-        (lambda tx: tx.connection.commit(), onceward.TransactionEnded),
+        (lambda tx: tx.connection.rollback(), onceward.TransactionEnded),
         (lambda tx: tx.session.execute(text("select 1; rollback")), onceward.TransactionEnded),
         (lambda tx: tx.session.execute(text("select 1; commit")), onceward.TransactionEnded),
         (lambda tx: tx.session.execute(text("use master")), onceward.TransactionError),

@@ -3,20 +3,25 @@
 from contextlib import closing
 
 from onceward.runtime.watchdog import time_limit
-from onceward.stores.base import REPLY_TIMEOUT, Store
+from onceward.stores.base import REPLY_TIMEOUT, Mode, Store
 from onceward.stores.calls import AnyCall, Rows
 from onceward.stores.grants import ROLES, Grants, Held, Rights, Role
+from onceward.transactions.context import new_token
 
 
 def read_held(store: Store) -> Held | None:
     """Past the pool, whose check of the tables' version needs grants itself."""
+    grants = store.dialect.part(Grants)
     with closing(store.connect()) as connection:
+        if grants.asks_in_transaction:
+            with time_limit(connection, REPLY_TIMEOUT):
+                connection.begin(Mode(), new_token())
 
         def run(call: AnyCall) -> Rows:
             with time_limit(connection, REPLY_TIMEOUT):
                 return connection.run(call)[0]
 
-        return store.dialect.part(Grants).held(run)
+        return grants.held(run)
 
 
 def roles_of(grants: Grants, held: Held) -> tuple[list[Role], Role | None]:

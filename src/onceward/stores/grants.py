@@ -52,6 +52,8 @@ class Held(NamedTuple):
 class Grants(Part):
     # Those of the database's rights that change nothing.
     reading: ClassVar[tuple[str, ...]] = ("SELECT",)
+    # Whether `held` must run in a transaction that is never committed.
+    asks_in_transaction: ClassVar[bool] = False
 
     def held(self, run: Ask) -> Held | None:
         """What this login may do. None if the database has no logins."""

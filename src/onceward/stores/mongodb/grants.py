@@ -53,7 +53,8 @@ class MongoGrants(Grants):
             f"db.getRole({role}) || db.createRole({{role: {role}, privileges: [], roles: []}});",
             *(
                 f"db.grantPrivilegesToRole({role}, [{{resource: {{db: db.getName(), "
-                f'collection: "{table.removeprefix(_DATABASE)}"}}, actions: {json.dumps(actions)}}}]);'
+                f'collection: "{table.removeprefix(_DATABASE)}"}}, '
+                f"actions: {json.dumps(actions)}}}]);"
                 for table, actions in wanted.items()
             ),
             f"db.grantRolesToUser({json.dumps(login)}, [{role}]);",

@@ -3,6 +3,9 @@
 import re
 from typing import NamedTuple
 
+# What a driver's own `commit()` and `rollback()` are meant to do.
+COMMIT_ALL, ROLLBACK_ALL = "while @@trancount > 0 commit", "if @@trancount > 0 rollback"
+
 _COMMENT = r"--[^\n]*|/\*.*?\*/"
 _NOT_CODE = re.compile(rf"""{_COMMENT}|'[^']*'|"[^"]*"|\[[^\]]*\]|[@#]+\w+""", re.S)
 _GAP = rf"(?:[\s;]|{_COMMENT})*+"

@@ -11,6 +11,7 @@ from onceward.errors import TransactionError
 from onceward.stores.base import MIGRATION, Mode, State
 from onceward.stores.calls import AnyCall, Rows
 from onceward.stores.control import Control, Execute
+from onceward.stores.mssql.batches import COMMIT_ALL, ROLLBACK_ALL
 from onceward.stores.mssql.dialect import MssqlDialect
 from onceward.stores.mssql.pyodbc_connection import PyodbcConnection
 from onceward.stores.mssql.results import ResultSet
@@ -101,14 +102,14 @@ class MssqlControl(Control):
 
     def _commit(self) -> None:
         if self.savepoints:
-            self._connection.end_early()
+            self._connection.end_early(COMMIT_ALL)
         elif self._open:
             self._connection.send_commit()
             self._open = False
 
     def _rollback(self) -> None:
         if self.savepoints:
-            self._connection.end_early()
+            self._connection.end_early(ROLLBACK_ALL)
         elif self._rollback_error:
             raise self._rollback_error
         elif self._open:

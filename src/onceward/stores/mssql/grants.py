@@ -11,6 +11,8 @@ where object_id(path) is not null or is_member('db_owner') = 0
 
 
 class MssqlGrants(Grants):
+    asks_in_transaction = True  # Babelfish refuses a COMMIT in the batch of has_perms_by_name.
+
     def held(self, run: Ask) -> Held:
         # The first name is in two parts, so that no schema is put before it.
         names = (f"(concat('{t[:8]}', '{t[8:]}'), N'{t}')" for t in self.tables())

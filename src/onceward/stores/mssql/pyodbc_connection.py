@@ -11,7 +11,7 @@ from onceward.errors import TransactionError
 from onceward.runtime.watchdog import time_limit
 from onceward.stores.base import REPLY_TIMEOUT, Mode
 from onceward.stores.mssql import batches
-from onceward.stores.mssql.connection import ROLLBACK, MssqlConnection
+from onceward.stores.mssql.connection import MssqlConnection
 from onceward.stores.mssql.dialect import MssqlDialect
 from onceward.stores.mssql.pyodbc_session import PyodbcSession
 from onceward.stores.mssql.results import ResultSet
@@ -39,7 +39,8 @@ class PyodbcConnection(MssqlConnection):
         super().__init__(PyodbcSession(driver), dialect)
         weakly = weakref.proxy(self)
         self.raw.send = partial(PyodbcConnection.send_batch, weakly)
-        self.raw.commit = self.raw.rollback = partial(PyodbcConnection.end_early, weakly)
+        self.raw.commit = partial(PyodbcConnection.end_early, weakly, batches.COMMIT_ALL)
+        self.raw.rollback = partial(PyodbcConnection.end_early, weakly, batches.ROLLBACK_ALL)
 
     @property
     def reusable(self) -> bool:  # type: ignore[override]
@@ -76,11 +77,11 @@ class PyodbcConnection(MssqlConnection):
     def send_unwatched(self, sql: str, params: Any, **options: Any) -> list[ResultSet]:
         return self._send(sql, params, **options)
 
-    def end_early(self) -> None:
-        """The function's own `commit()` or `rollback()`. Neither commits its work."""
+    def end_early(self, sql: str) -> None:
+        """The function's own `commit()` or `rollback()`."""
         self.raw.ended = True
         if not self._session.lost:
-            self._send(ROLLBACK)
+            self._send(sql)
 
     def _read_settings(self) -> None:
         [(level, aborts, context)] = self._send(SETTINGS)[0].rows

@@ -40,10 +40,10 @@ class Raw(mssql_python.Connection):
         return super().cursor()
 
     def commit(self) -> None:
-        self._end("while @@trancount > 0 commit")
+        self._end(batches.COMMIT_ALL)
 
     def rollback(self) -> None:
-        self._end("if @@trancount > 0 rollback")
+        self._end(batches.ROLLBACK_ALL)
 
     def reset(self) -> None:
         """Make the next request start from a fresh session, as the driver's own pool does."""

@@ -17,7 +17,8 @@ class MysqlGrants(Grants):
         listed: dict[str, str] = dict(self._ask(run, _COLUMNS))
         rights = {}
         for table in self.tables():
-            refusal = self._refusal(run, f"explain delete from {table}")
+            # Preparing checks the right and deletes nothing. A read-only server refuses EXPLAIN.
+            refusal = self._refusal(run, f"prepare probe from 'delete from {table}'")
             if refusal != _NO_SUCH_TABLE:
                 words = listed.get(table, "").upper().split(",") + ["DELETE"] * (not refusal)
                 rights[table] = [word for word in super().rights(table, "siud") if word in words]
