@@ -77,6 +77,8 @@ class SqlAlchemy(Url):
             odbc = os.environ.get("ONCEWARD_TEST_ODBC_DRIVER", "ODBC Driver 18 for SQL Server")
             free = {"tds_version": "7.4", "port": str(url.port or 1433)}
             return url.update_query_dict({"driver": odbc} | (free if odbc == "FreeTDS" else {}))
+        if self.store == "mysql":  # The fault proxy reads the wire, and the server offers no TLS.
+            return url.set(query={})
         # The fault proxy reads the wire, and asyncpg has a name of its own for `sslmode`.
         return url.set(query={"ssl": "disable"}) if self.driver == "asyncpg" else url
 
@@ -149,6 +151,11 @@ _THROUGH_ORMS = [
     SqlAlchemy("sqlite", driver="pysqlite", forms=("sync",)),
     SqlAlchemy("sqlite", driver="aiosqlite", forms=("async",)),
     SqlAlchemy("mssql", driver="pyodbc", forms=("sync",)),
+    SqlAlchemy("mysql", driver="pymysql", forms=("sync",)),
+    SqlAlchemy("mysql", driver="mysqldb", forms=("sync",)),
+    SqlAlchemy("mysql", driver="asyncmy", forms=("async",)),
+    SqlAlchemy("mysql", driver="aiomysql", forms=("async",)),
+    Django("mysql"),
     Django("postgresql"),
     Django("sqlite"),
 ]

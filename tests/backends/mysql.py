@@ -22,7 +22,8 @@ class Backend(SqlBackend):
         return pymysql.connect(**login(self.url), autocommit=autocommit, ssl_disabled=True)
 
     def is_commit(self, request):
-        return b"onceward_receipts" in request and b";commit;do release_all_locks" in request
+        alone = request.endswith(b"\x03commit")  # Where the driver takes one statement at a time.
+        return alone or (b"onceward_receipts" in request and b";commit;do release_" in request)
 
     def abort(self, tx, table):
         """A deadlock over the row 1, which `tx` must hold. InnoDB undoes the smaller party."""

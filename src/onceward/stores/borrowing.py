@@ -62,6 +62,8 @@ class Origin(NamedTuple):
     look: Look | None = None
     role: str | None = None
     foreign_keys: bool = False
+    # The arguments of its latest connection, in full. None if the application made that itself.
+    latest: Callable[[], dict[str, Any] | None] | None = None
     # Opens a DB-API connection as the lender does, for us to keep.
     connect: Callable[[], Any] | None = None
 

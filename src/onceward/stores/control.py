@@ -6,6 +6,7 @@ savepoint however it was made, and a conflict must replay the transaction wherev
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 from onceward.stores.base import Mode, Savepoints, State
@@ -28,6 +29,8 @@ class Express(Protocol):
 class Control(ABC):
     # Whether the driver's own BEGIN and COMMIT will do. If so, `begin` must precede any query.
     driver_may_begin = False
+    # Whether `begin` would commit what the lender's listeners wrote, so that it must precede them.
+    begin_commits = False
     # Whether `follow_driver` leaves the application's own hooks on the driver in place.
     follows_unasked = False
     # None until the function starts, and once it has ended.
@@ -41,6 +44,8 @@ class Control(ABC):
     hears_orm = False
     # What the ORM and the function use in place of the driver's connection, if that has no hooks.
     stand_in: Any = None
+    # For a control that talks to the driver: a block that raises its errors as the lender's.
+    as_lenders_errors: Callable[[], AbstractContextManager[object]] = nullcontext
     _unfollow: Callable[[], object] | None = None
 
     @property
@@ -48,16 +53,16 @@ class Control(ABC):
         """Whether the function's last SQL may have committed unseen, and the receipt with it."""
         return False
 
+    @property
+    def max_payload(self) -> int | None:
+        return None
+
     @abstractmethod
     def begin(self, execute: Execute, mode: Mode, token: str) -> None: ...
 
     @abstractmethod
     def begin_own(self, execute: Execute, calls: Sequence[AnyCall]) -> None:
         """Begin a transaction that will hold these calls and no function."""
-
-    def run(self, run: Callable[[AnyCall], Rows], call: AnyCall) -> Rows:
-        """Run a call of ours. `run` is the lender's way."""
-        return run(call)
 
     def retag(self, execute: Execute) -> None:  # noqa: B027
         """The application's listeners have run, and may have overwritten what `begin` set."""
@@ -77,9 +82,26 @@ class Control(ABC):
         """If the driver has one, and can use it now."""
         return None
 
-    def before_commit(self, execute: Execute) -> list[AnyCall]:
+    def follow(self, savepoints: Savepoints) -> None:
+        """The function is about to start."""
+        self.savepoints = savepoints
+
+    def run(self, calls: Sequence[AnyCall], run: Callable[[AnyCall], Rows]) -> list[Rows]:
+        """Calls of ours. `run` runs one in the lender's own way."""
+        return [run(call) for call in calls]
+
+    def flush(self) -> None:  # noqa: B027
+        """The function has returned. Raise if its last SQL has ended the transaction."""
+
+    def before_commit(self, execute: Execute, calls: Sequence[AnyCall]) -> Sequence[AnyCall]:
         """Check that the transaction is still ours, and return what must run in it last."""
-        return []
+        return calls
+
+    def lender_rolls_back(self) -> None:  # noqa: B027
+        """In the middle of the function, as an ORM does when a flush fails."""
+
+    def roll_back(self) -> None:  # noqa: B027
+        """Ahead of the lender's own rollback. May raise `TransactionEnded` once done."""
 
     def commit(self, execute: Execute) -> None:
         execute("COMMIT")

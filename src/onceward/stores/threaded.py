@@ -43,6 +43,10 @@ class AwaitedConnection(AsyncConnection):
     def may_have_committed(self) -> bool:
         return self._inner.may_have_committed
 
+    @property
+    def max_payload(self) -> int | None:
+        return self._inner.max_payload
+
     run = _awaited("run")
     begin = _awaited("begin")
     execute = _awaited("execute")

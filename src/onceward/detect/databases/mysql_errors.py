@@ -1,6 +1,7 @@
-"""MySQL and MariaDB, through PyMySQL, mysqlclient and mysql-connector."""
+"""MySQL and MariaDB, through PyMySQL, aiomysql, asyncmy, mysqlclient and mysql-connector."""
 
 import re
+from typing import Any
 
 from onceward.detect.databases.drivers import driver_error
 from onceward.detect.databases.fault import Fault
@@ -31,15 +32,18 @@ _FORBIDDEN_BY_OPTION = 1290
 _CLIENT_ERRORS = range(2000, 3000)
 
 
-def mysql_fault(error: BaseException) -> Fault | None:
+def mysql_error(error: BaseException) -> tuple[Any, Any]:
+    """The driver's error in the chain and its number, or twice None."""
     if found := driver_error(error, "mysql.connector", "Error"):
-        number = found.errno
-    elif found := driver_error(error, "pymysql", "Error") or driver_error(
-        error, "MySQLdb", "Error"
-    ):
-        number = next(iter(found.args), None)
-    else:
-        return None
+        return found, found.errno
+    for module in ("pymysql", "MySQLdb", "asyncmy.errors"):  # aiomysql raises PyMySQL's.
+        if found := driver_error(error, module, "Error"):
+            return found, next(iter(found.args), None)
+    return None, None
+
+
+def mysql_fault(error: BaseException) -> Fault | None:
+    found, number = mysql_error(error)
     if number == _FORBIDDEN_BY_OPTION:
         # One number serves every option, --secure-file-priv as well as --read-only.
         return Fault.UNAVAILABLE if re.search("read[-_]only", str(found)) else None

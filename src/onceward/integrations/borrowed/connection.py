@@ -34,6 +34,10 @@ class BorrowedConnection(Connection):
     def may_have_committed(self) -> bool:
         return self._control.may_have_committed
 
+    @property
+    def max_payload(self) -> int | None:
+        return self._control.max_payload
+
     @abstractmethod
     def _locate(self) -> None:
         """Have the route name the schema that holds our tables."""
@@ -62,7 +66,8 @@ class BorrowedConnection(Connection):
         self.run(*calls)
 
     def follow(self, savepoints: Savepoints) -> None:
-        self.savepoints = self._control.savepoints = savepoints
+        self.savepoints = savepoints
+        self._control.follow(savepoints)
 
     def expose(self) -> Any:
         self._control.follow_driver()
@@ -70,10 +75,10 @@ class BorrowedConnection(Connection):
 
     def run(self, *calls: AnyCall) -> list[Rows]:
         if self._begun:
-            return [self._run(call) for call in calls]
+            return self._run_all(calls)
         self._begin(self._control.begin_own, calls, own=True)
         try:
-            results = [self._run(call) for call in calls]
+            results = self._run_all(calls)
         except Refused:
             self._roll_back()
             raise
@@ -91,14 +96,13 @@ class BorrowedConnection(Connection):
     def commit(self, calls: Sequence[AnyCall], wake: Collection[str] = ()) -> None:
         control = self._control
         control.stop_following()
-        calls = [*calls, *control.before_commit(self._execute)]
+        calls = list(control.before_commit(self._execute, calls))
         # After COMMIT, because a transaction that notifies holds a server-wide lock.
         wakes = wake if self._route.dialect.offers(Notifications) else ()
         after: list[AnyCall] = [notifications.wake(queue) for queue in wakes]
         try:
             if not (at_once := self._commit_with(calls, after)):
-                for call in calls:
-                    self._run(call)
+                self._run_all(calls)
                 self._commit()
         except Exception as error:
             if is_in_doubt(error):
@@ -114,6 +118,12 @@ class BorrowedConnection(Connection):
         self._begun = False
         if self._control.aborted:
             raise ConnectionError("The connection is lost.")
+        try:
+            self._control.roll_back()
+        except TransactionEnded:
+            with suppress(Exception):
+                self._roll_back()
+            raise
         self._roll_back()
 
     def abort(self) -> None:
@@ -132,10 +142,15 @@ class BorrowedConnection(Connection):
             self._located = True
         return self._route.dialect
 
-    def _run(self, call: AnyCall) -> Rows:
+    def _run_all(self, calls: Sequence[AnyCall]) -> list[Rows]:
+        if not calls:
+            return []
         self._located_dialect()
+        return self._control.run(calls, self._run)
+
+    def _run(self, call: AnyCall) -> Rows:
         try:
-            rows = self._control.run(self._route.run, call)
+            rows = self._route.run(call)
         except Exception as error:
             if is_refusal(error):
                 raise Refused from None

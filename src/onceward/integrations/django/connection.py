@@ -26,13 +26,15 @@ class DjangoConnection(BorrowedConnection):
         self.wrapper = wrapper
         reconnecting.connect(wrapper)
         super().__init__(route_of(wrapper, schema))
+        self._control.as_lenders_errors = lambda: wrapper.wrap_database_errors
         self._nested: list[Any] = []
 
     def begin(self, mode: Mode, token: str) -> None:
         wrapper = self.wrapper
         if not mode.isolation and "isolation_level" in wrapper.settings_dict["OPTIONS"]:
-            level = getattr(wrapper, "isolation_level", None)
-            mode = replace(mode, isolation=level and level.name.replace("_", " "))
+            # PostgreSQL's is an enum that Django sends with BEGIN. MySQL's is set for the session.
+            level = getattr(getattr(wrapper, "isolation_level", None), "name", None)
+            mode = replace(mode, isolation=level and level.replace("_", " "))
         super().begin(mode, token)
         if not self._in_block:
             self._in_block = True
@@ -77,6 +79,7 @@ class DjangoConnection(BorrowedConnection):
         if getattr(self.raw, "closed", False):  # The function swallowed what only a replay mends.
             with self.wrapper.wrap_database_errors:
                 raise self.wrapper.Database.OperationalError("the connection is lost")
+        self._control.flush()
         self._check_unbroken()
         self._take_hooks()
 
@@ -122,8 +125,7 @@ class DjangoConnection(BorrowedConnection):
             self._execute("ROLLBACK")
 
     def _wake(self, calls: list[AnyCall]) -> None:
-        for call in calls:  # Django is in autocommit mode, which saves BEGIN and COMMIT.
-            self._run(call)
+        self._run_all(calls)  # Django is in autocommit mode, which saves BEGIN and COMMIT.
 
     def _before_statement(self, sql: str, params: object) -> None:
         super()._before_statement(sql, params)
@@ -159,7 +161,7 @@ class TestCaseConnection(DjangoConnection):
 
     def run(self, *calls: AnyCall) -> list[Rows]:
         with transaction.atomic(self.wrapper.alias):
-            return [self._run(call) for call in calls]
+            return self._run_all(calls)
 
     def begin(self, mode: Mode, token: str) -> None:
         self.savepoint(token)
@@ -169,8 +171,7 @@ class TestCaseConnection(DjangoConnection):
         return State.OPEN
 
     def commit(self, calls: Sequence[AnyCall], wake: Collection[str] = ()) -> None:
-        for call in calls:
-            self._run(call)
+        self._run_all(calls)
         self._leave()
 
     def rollback(self) -> None:

@@ -34,7 +34,8 @@ class DjangoStore(BorrowedStore):
         wrapper = connections[alias]
         if not controlled_drivers(wrapper.vendor):
             raise ConfigurationError(
-                f"DATABASES[{alias!r}] is {wrapper.vendor}. Onceward needs PostgreSQL or SQLite."
+                f"DATABASES[{alias!r}] is {wrapper.vendor}. With Django, Onceward needs "
+                "PostgreSQL, MySQL, MariaDB or SQLite."
             )
         super().__init__(wrapper.vendor, schema_of(wrapper))
         self._alias = alias

@@ -4,8 +4,9 @@ This is plain code over SQLAlchemy's sync API. An async engine runs the same cod
 """
 
 import asyncio
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
@@ -43,6 +44,15 @@ def report_error(context: ExceptionContext) -> None:
             context.is_disconnect &= isinstance(error, Exception)
 
 
+@contextmanager
+def _as_sqlalchemys(connection: Connection) -> Iterator[None]:
+    """Raise the error of SQL that went straight to the driver as SQLAlchemy would have."""
+    try:
+        yield
+    except connection.dialect.loaded_dbapi.Error as error:
+        private.raise_as_own(connection, error)
+
+
 class EngineConnection(BorrowedConnection):
     # What the function is given, and the sync session behind that.
     _given_session: Any = None
@@ -65,6 +75,7 @@ class EngineConnection(BorrowedConnection):
         self._is_asyncpg = connection.dialect.driver == "asyncpg"
         self._was_autocommit = self._control.driver_may_begin and self._dbapi.autocommit
         self._nested: list[SessionTransaction] = []
+        self._control.as_lenders_errors = partial(_as_sqlalchemys, connection)
 
     @property
     def session(self) -> Any:
@@ -135,6 +146,7 @@ class EngineConnection(BorrowedConnection):
                 private.listeners_of(session, "before_commit")()
                 self.savepoints.hooks.append(private.listeners_of(session, "after_commit"))
             session.finish()
+        self._control.flush()
 
     def state(self) -> State:
         return self._fate or self._control.state(lost=self._connection.invalidated)
@@ -189,7 +201,8 @@ class EngineConnection(BorrowedConnection):
             self._set_autocommit(False)
         if not (begun or own) and private.has_begin_listeners(connection):
             self._listen()
-            if by_driver:  # Ahead of those listeners, since isolation cannot be set after a query.
+            # Ahead of those listeners, since isolation cannot be set after a query.
+            if by_driver or self._control.begin_commits:
                 event.listen(connection, "begin", lambda _: start(self._execute, *args), once=True)
                 connection.begin()
                 return
@@ -315,6 +328,7 @@ class EngineConnection(BorrowedConnection):
 
     def _on_rollback(self, _connection: Any) -> None:
         if self.in_function:  # A session does this when a flush fails.
+            self._control.lender_rolls_back()
             self._fate = State.ENDED if self.state() is State.ENDED else State.FAILED
 
 

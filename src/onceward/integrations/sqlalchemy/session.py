@@ -1,6 +1,7 @@
 """The session of one attempt, which leaves ending the transaction to the replay loop."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from sqlalchemy import Connection, event, inspect
@@ -82,6 +83,11 @@ class AttemptSession(Session):
                     if inspect(instance) not in self.added and instance in self:
                         self.expunge(instance)
             if not committed:
+                while nested := self.get_nested_transaction():
+                    with suppress(Exception):  # The savepoint may have gone with the transaction.
+                        nested.rollback()
+                    if nested is self.get_nested_transaction():
+                        break
                 # An object that came from the caller must not look stored to the next attempt.
                 super().rollback()
                 if committed is False:

@@ -2,6 +2,8 @@
 
 import os
 from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
 
 from sqlalchemy import Engine, QueuePool, event
 from sqlalchemy.exc import DisconnectionError, ResourceClosedError, SQLAlchemyError
@@ -22,6 +24,13 @@ from onceward.integrations.sqlalchemy.sqlalchemy_private import max_overflow
 from onceward.stores import SCHEMES
 from onceward.stores.base import Store
 from onceward.stores.borrowing import Origin
+
+_latest: WeakKeyDictionary[object, dict[str, Any]] = WeakKeyDictionary()
+
+
+def _note_arguments(dialect: object, _record: object, _args: object, options: Any) -> None:
+    """Unlike the URL, these include `connect_args` and what the application's listeners add."""
+    _latest[dialect] = options
 
 
 class EngineStore(BorrowedStore):
@@ -48,12 +57,15 @@ class EngineStore(BorrowedStore):
         self.error = (SQLAlchemyError, engine.dialect.loaded_dbapi.Error)
         self._engine, self._pid = engine, os.getpid()
         args, options = engine.dialect.create_connect_args(engine.url)
-        connect = partial(connect_apart, engine)
-        self._origin = Origin(args, dict(options), partial(look, engine), connect=connect)
+        connect, latest = partial(connect_apart, engine), partial(_latest.get, engine.dialect)
+        self._origin = Origin(
+            args, dict(options), partial(look, engine), connect=connect, latest=latest
+        )
         # Now, to refuse a database that only this engine can reach.
         self._file = None if self.remote else self.borrowing.own_store(self._origin)
         if not event.contains(engine.dialect, "handle_error", report_error):
             event.listen(engine.dialect, "handle_error", report_error)
+            event.listen(engine.dialect, "do_connect", _note_arguments)
         # Other pools would close connections that are in use, and an async one needs its loop.
         if type(engine.pool) is QueuePool:
             self.borrowing.close_before_fork(self, engine.dispose)

@@ -43,6 +43,11 @@ class AsyncConnection(ABC):
         """
         return False
 
+    @property
+    def max_payload(self) -> int | None:
+        """The largest encoded payload that it can carry, if the server sets that limit."""
+        return None
+
     def collection(self, name: str, in_turn: Callable[..., Any]) -> Any:
         raise TransactionError("tx.collection needs MongoDB. Use tx.execute.")
 

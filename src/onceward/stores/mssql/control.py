@@ -47,9 +47,8 @@ class MssqlControl(Control):
         self._open = True
         self._connection.begin(Mode("read committed"), uuid4().hex)
 
-    def run(self, run: Callable[[AnyCall], Rows], call: AnyCall) -> Rows:
-        [rows] = self._connection.run(call)
-        return [(1,)] if call.operation.is_guard else rows  # Here one that fails has raised.
+    def run(self, calls: Sequence[AnyCall], run: Callable[[AnyCall], Rows]) -> list[Rows]:
+        return [self._connection.run(call)[0] for call in calls]
 
     def state(self, *, lost: bool = False) -> State:
         return State.FAILED if lost else self._connection.state()
@@ -57,9 +56,9 @@ class MssqlControl(Control):
     def is_idle(self) -> bool:
         return not self._open
 
-    def before_commit(self, execute: Execute) -> list[AnyCall]:
+    def before_commit(self, execute: Execute, calls: Sequence[AnyCall]) -> Sequence[AnyCall]:
         self._connection.finish()
-        return []
+        return calls
 
     def restore(self, dbapi: Any) -> None:
         self._connection.give_back()

@@ -32,6 +32,12 @@ _SETTING = re.compile(
     r"|set\b(?!\s+(?:password|default|statement|resource)\b|.*(?:autocommit|/\*)))\b",
     _FLAGS,
 )
+_ONLY_SETS = re.compile(
+    r"\s*(?:(?P<use>use)|set\s+(?P<kind>role|names|session\s+transaction\s+\w+)"
+    r"|set(?!\s+(?:password|default|statement|resource|global|persist\w*|transaction)\b))\b",
+    _FLAGS,
+)
+_ASSIGNED = re.compile(r"(@{0,2}[\w$]+)\s*:?=")
 _SAVEPOINT = re.compile(r"\s*(?:savepoint|release|rollback\s+(?:work\s+)?to)\b", _FLAGS)
 _VARIABLE_OR_LOCK = re.compile(r"(?<!@)@(?!@)|\bget_lock\b", _FLAGS)
 _HIDES_OUR_TABLE = re.compile(
@@ -62,6 +68,18 @@ def refuse_commit(sql: str) -> None:
             f"{found[1].upper()} would make MySQL commit the work so far, so it was not run. "
             "Run it on a connection of its own, outside the transaction."
         )
+
+
+def settings_made_by(sql: str, params: object = None) -> set[str]:
+    """The names of what it sets for the session, if it does nothing else."""
+    if not (found := _ONLY_SETS.match(sql)):
+        return set()
+    words = _SKIPPED[True].sub(" ", sql).lower().rstrip("; \n")
+    if ";" in words or "autocommit" in words:
+        return set()
+    if kind := found["use"] or found["kind"]:
+        return {" ".join(kind.lower().split())}
+    return {name.removeprefix("@@") for name in _ASSIGNED.findall(words)}
 
 
 def may_write_to(tables: list[str], sql: str, backslash_escapes: bool) -> bool:

@@ -7,13 +7,11 @@ from operator import itemgetter
 from time import monotonic
 
 import msgspec
-import pymysql
-from pymysql.constants import ER
 
 from onceward.stores.base import Refused
 from onceward.stores.calls import AnyCall, Operation, Rows
 from onceward.stores.mysql.dialect import dialect
-from onceward.stores.mysql.tracked import TrackedConnection, number_of
+from onceward.stores.mysql.link import SUBQUERY_OF_SEVERAL_ROWS, Link, number_of
 from onceward.stores.operations.delivery import parked_keys, reading
 from onceward.stores.operations.leases import leases, members
 from onceward.stores.operations.transactions import once_keys
@@ -40,7 +38,7 @@ _LOOK_EVERY = 10
 class Script:
     """Statements sent together. The server stops at the first that fails."""
 
-    def __init__(self, raw: TrackedConnection, calls: Sequence[AnyCall] = ()) -> None:
+    def __init__(self, raw: Link, calls: Sequence[AnyCall] = ()) -> None:
         self._raw = raw
         self._calls = calls
         self.answered = 0
@@ -51,7 +49,7 @@ class Script:
         results: list[Rows] = [[] for _ in self._calls]
         # Each statement, whether it is part of a guard, and where its rows go.
         steps: list[tuple[str, bool, Rows]] = [(sql, False, []) for sql in before]
-        if raw.is_mariadb:
+        if raw.facts.is_mariadb:
             due = (call.operation for call in self._calls if self._is_due(call.operation))
             guards = dict.fromkeys(sql for operation in due for sql in _disk_guards(operation))
             steps += [(sql, False, []) for sql in guards]
@@ -61,8 +59,9 @@ class Script:
             steps += [(sql, call.operation.is_guard, rows) for sql in last]
         steps += [(sql, False, []) for sql in after]
         self.left = len(steps)
+        limit = raw.facts.packet_limit if raw.takes_scripts else 0
         try:
-            for packet in _packets([sql for sql, _, _ in steps], raw.packet_limit):
+            for packet in _packets([sql for sql, _, _ in steps], limit):
                 changed = raw.session_changed
                 raw.send(packet)
                 while True:
@@ -76,8 +75,8 @@ class Script:
                         break
                     changed = raw.session_changed
                     raw.next_result()
-        except pymysql.Error as error:
-            if steps[self.answered][1] and number_of(error) == ER.SUBQUERY_NO_1_ROW:
+        except raw.Error as error:
+            if steps[self.answered][1] and number_of(error) == SUBQUERY_OF_SEVERAL_ROWS:
                 raise Refused from None
             raise
         return [
@@ -87,9 +86,9 @@ class Script:
 
     def _is_due(self, operation: Operation) -> bool:
         if operation in _FREQUENT:
-            if monotonic() < self._raw.next_look.get(operation.name, 0):
+            if monotonic() < self._raw.facts.next_look.get(operation.name, 0):
                 return False
-            self._raw.next_look[operation.name] = monotonic() + _LOOK_EVERY
+            self._raw.facts.next_look[operation.name] = monotonic() + _LOOK_EVERY
         return True
 
 

@@ -1,13 +1,11 @@
 """Keeps what a function sets for its session from our own statements and from the next caller."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-import pymysql
-
+from onceward.stores.mysql.link import Link
 from onceward.stores.mysql.literals import literal
 from onceward.stores.mysql.script import Script
-from onceward.stores.mysql.tracked import TrackedConnection
 
 _VARIABLES = (
     "sql_mode character_set_client character_set_results collation_connection time_zone "
@@ -37,33 +35,47 @@ Settings = dict[str, str | None]
 
 
 class Session:
-    def __init__(self, raw: TrackedConnection) -> None:
+    def __init__(self, raw: Link) -> None:
         self._raw = raw
-        with raw.logging_in():
-            self._at_login = self._read() | {"timestamp": "0"}
-            # To send after COMMIT or ROLLBACK, in the same round trip.
-            self.last_statements: list[str] = []
-            read_variables = _READ_VARIABLES.format(_ON_MARIADB if raw.is_mariadb else _ON_MYSQL)
-            with suppress(pymysql.Error):  # The table can be turned off, or closed to this login.
-                raw.send(read_variables)
-                self.last_statements = [read_variables]
-                self._variables_at_login = raw.rows
+        # The settings from before any function changed them. Empty until they are needed.
+        self._original: Settings = {}
+        # To send after COMMIT or ROLLBACK, in the same round trip.
+        self.last_statements: list[str] = []
+
+    def remember(self) -> None:
+        """Call this before the function changes a setting."""
+        self._original = self._original or self._read() | {"timestamp": "0"}
+
+    def watch_variables(self) -> None:
+        """Have `read_last_reply` notice a change to the user variables as they are now."""
+        raw = self._raw
+        sql = _READ_VARIABLES.format(_ON_MARIADB if raw.facts.is_mariadb else _ON_MYSQL)
+        try:
+            raw.send(sql)
+        except raw.Error:
+            if raw.open:  # The table can be turned off, or closed to this login.
+                return
+            raise
+        self.last_statements, self._variables = [sql], raw.rows
+
+    def is_as_it_was(self) -> bool:
+        return self._read() == self._original
 
     def read_last_reply(self) -> None:
-        if self.last_statements and self._raw.rows != self._variables_at_login:
+        if self.last_statements and self._raw.rows != self._variables:
             self._raw.session_changed = True
 
     def restore(self) -> Settings:
-        """Put the settings back as at the login, and return those that the function had changed."""
-        if not self._raw.session_changed:
+        """Put the settings back as they were, and return those that the function had changed."""
+        if not (self._raw.session_changed and self._original):
             return {}
-        theirs = dict(self._read().items() - self._at_login.items())
-        self._apply({name: self._at_login[name] for name in theirs})
+        theirs = dict(self._read().items() - self._original.items())
+        self._apply({name: self._original[name] for name in theirs})
         self._raw.encoding = "utf8"
         return theirs
 
     @contextmanager
-    def as_at_login(self) -> Iterator[None]:
+    def as_it_was(self) -> Iterator[None]:
         """For our own statements in the middle of the function's."""
         encoding = self._raw.encoding
         theirs = self.restore()
@@ -72,22 +84,6 @@ class Session:
         finally:
             self._raw.encoding = encoding
             self._apply(theirs)
-
-    def clean(self) -> None:
-        """After a transaction, make the session as new. If that is not possible, close it."""
-        raw = self._raw
-        raw.reset_driver()
-        if not raw.session_changed:
-            return
-        try:
-            # A reset does not run init_connect again, and keeps the role and the database.
-            if not raw.has_init_connect:
-                raw.reset_session()
-                if self._read() == self._at_login:
-                    return
-        except pymysql.Error:
-            pass
-        raw.retire()
 
     def _read(self) -> Settings:
         self._raw.send(_READ)
@@ -106,4 +102,4 @@ class Session:
         quoted = "`{}`".format(value.replace("`", "``")) if value else "none"
         if name == "database":
             return f"use {quoted}"
-        return f"set role {quoted if self._raw.is_mariadb else value}"  # MySQL's come quoted.
+        return f"set role {quoted if self._raw.facts.is_mariadb else value}"  # MySQL's come quoted.

@@ -1,14 +1,15 @@
 """The MySQL and MariaDB store."""
 
+from collections.abc import Callable
+
 import pymysql
 
-from onceward.detect.databases import Fault, mysql_fault
-from onceward.retrying.detector import causes
+from onceward.detect.databases import Fault
 from onceward.stores.base import Store
+from onceward.stores.borrowing import Borrowing
 from onceward.stores.mysql.connection import AsyncMysqlConnection, MysqlConnection
 from onceward.stores.mysql.dialect import dialect
-from onceward.stores.mysql.literals import largest_payload
-from onceward.stores.mysql.tracked import LOCK_NOT_GRANTED, TrackedConnection, number_of
+from onceward.stores.mysql.tracked import TrackedConnection
 from onceward.stores.mysql.url import Address, parse
 
 
@@ -16,26 +17,22 @@ class MysqlStore(Store):
     dialect = dialect
     error = pymysql.Error
 
-    def __init__(self, address: Address) -> None:
+    def __init__(self, address: Callable[[], Address]) -> None:
         self._address = address
 
     def connect(self) -> MysqlConnection:
-        raw = TrackedConnection(self._address)
-        self.max_payload = largest_payload(raw.packet_limit)
-        return MysqlConnection(raw)
+        return MysqlConnection(TrackedConnection(self._address()))
 
     async def async_connect(self) -> AsyncMysqlConnection:
         return await AsyncMysqlConnection.open(self.connect)
 
     def fault(self, error: BaseException) -> Fault | None:
-        return mysql_fault(error)
+        return dialect.part(Borrowing).fault(error)
 
     def needs_replay(self, error: Exception) -> bool:
-        # A lock time-out undoes one statement, so a savepoint can mend it. If the server is set to
-        # undo the whole transaction instead, the savepoint is then found to be gone.
-        one_statement = any(number_of(each) in LOCK_NOT_GRANTED for each in causes(error))
-        return not one_statement and super().needs_replay(error)
+        return not dialect.part(Borrowing).is_lock_timeout(error) and super().needs_replay(error)
 
 
 def open_store(location: str) -> MysqlStore:
-    return MysqlStore(parse(location))
+    address = parse(location)
+    return MysqlStore(lambda: address)

@@ -68,7 +68,9 @@ def parse(location: str) -> Address:
         "database": unquote(url.path[1:]),
     }
     host = url.hostname or "localhost"
-    return Address(host, port, options.get("unix_socket"), timeout, login, _tls(options))
+    names_tls = any(name.startswith("ssl_") for name in options)
+    tls = tls_options(options) if names_tls else None
+    return Address(host, port, options.get("unix_socket"), timeout, login, tls)
 
 
 @cache
@@ -99,10 +101,8 @@ def _read_options(query: str) -> dict[str, str]:
     return options
 
 
-def _tls(options: dict[str, str]) -> dict[str, object] | None:
+def tls_options(options: dict[str, str]) -> dict[str, object]:
     files = options.keys() & {"ssl_ca", "ssl_cert", "ssl_key"}
-    if not files and "ssl_mode" not in options:
-        return None
     mode = options.get("ssl_mode", "verify_identity").lower().replace("-", "_")
     mode = _LIBPQ_MODES.get(mode, mode)
     if mode in ("disabled", "preferred") and not files:

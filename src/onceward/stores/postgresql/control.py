@@ -60,8 +60,8 @@ class PostgresControl(Control):
     def express(self) -> Express | None:
         return self._driver.express(self._raw)
 
-    def before_commit(self, execute: Execute) -> list[AnyCall]:
-        return self.settings.restoring() if self.settings else []
+    def before_commit(self, execute: Execute, calls: Sequence[AnyCall]) -> Sequence[AnyCall]:
+        return [*calls, *self.settings.restoring()] if self.settings else calls
 
     def abort(self) -> None:
         self.aborted = True

@@ -108,9 +108,9 @@ class SqliteControl(Control):
         except sqlite3.ProgrammingError:
             return False
 
-    def before_commit(self, execute: Execute) -> list[AnyCall]:
+    def before_commit(self, execute: Execute, calls: Sequence[AnyCall]) -> Sequence[AnyCall]:
         release_marker(execute)
-        return []
+        return calls
 
     def commit(self, execute: Execute) -> None:
         execute("commit")  # Not `commit()`, which succeeds when there is nothing left to commit.

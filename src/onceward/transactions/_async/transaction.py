@@ -195,8 +195,8 @@ class AsyncTransaction:
         self._check_can_undo()
         if self._mode.read_only:
             raise TransactionError("A read-only transaction cannot enqueue. Drop read_only=True.")
-        if self._store.max_payload:
-            batch.check_size(self._store.max_payload)
+        if limit := self._store.max_payload or self._connection.max_payload:
+            batch.check_size(limit)
         self._pending.messages.append(batch)
         return batch.ids
 
