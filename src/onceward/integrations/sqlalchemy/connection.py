@@ -67,8 +67,9 @@ class EngineConnection(BorrowedConnection):
     ) -> None:
         super().__init__(route_of(connection, dialect))
         self._connection, self._sessions, self._bind = connection, sessions, bind or connection
-        self._pooled: Any = connection.connection
-        self._dbapi = self._control.stand_in or self._pooled.dbapi_connection
+        self._pooled = connection.connection
+        dbapi: Any = self._pooled.dbapi_connection
+        self._dbapi = self._control.stand_in or dbapi
         if self._control.stand_in:
             private.substitute(self._pooled, self._dbapi)
             self._listen()
