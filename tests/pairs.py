@@ -24,6 +24,8 @@ class Url:
     forms: tuple = ("sync", "async")
     # The backend's capabilities that are lost on this route. Tests that need one skip.
     lacks: tuple = ()
+    # Whether it differs from another pair only by its driver, and so runs only the core tests.
+    core_only: bool = False
 
     @property
     def name(self):
@@ -39,6 +41,7 @@ class Url:
 @dataclass(frozen=True, kw_only=True)
 class SqlAlchemy(Url):
     driver: str
+    dialect: str | None = None  # SQLAlchemy's name for the database, if not the store's.
     lacks: tuple = ("composed SQL",)  # `tx.execute` takes SQLAlchemy's own statements instead.
 
     @property
@@ -72,7 +75,7 @@ class SqlAlchemy(Url):
     def _engine_url(self, url):
         from sqlalchemy import make_url
 
-        url = make_url(url).set(drivername=f"{self.store}+{self.driver}")
+        url = make_url(url).set(drivername=f"{self.dialect or self.store}+{self.driver}")
         if self.driver == "pyodbc":
             odbc = os.environ.get("ONCEWARD_TEST_ODBC_DRIVER", "ODBC Driver 18 for SQL Server")
             free = {"tds_version": "7.4", "port": str(url.port or 1433)}
@@ -152,9 +155,9 @@ _THROUGH_ORMS = [
     SqlAlchemy("sqlite", driver="aiosqlite", forms=("async",)),
     SqlAlchemy("mssql", driver="pyodbc", forms=("sync",)),
     SqlAlchemy("mysql", driver="pymysql", forms=("sync",)),
-    SqlAlchemy("mysql", driver="mysqldb", forms=("sync",)),
+    SqlAlchemy("mysql", driver="mysqldb", forms=("sync",), core_only=True, dialect="mariadb"),
     SqlAlchemy("mysql", driver="asyncmy", forms=("async",)),
-    SqlAlchemy("mysql", driver="aiomysql", forms=("async",)),
+    SqlAlchemy("mysql", driver="aiomysql", forms=("async",), core_only=True),
     Django("mysql"),
     Django("postgresql"),
     Django("sqlite"),

@@ -50,7 +50,7 @@ ORMS = [rf" {name} {SOME} and {SOME}" for name in ("sqlalchemy", "async-sqlalche
 
 @pytest.mark.parametrize(
     ("store", "faults", "also"),
-    [("sqlite", 12, ORMS), ("postgresql", 42, [*ORMS, f"{SOME} failovers"]), ("mysql", 28, [])],
+    [("sqlite", 12, ORMS), ("postgresql", 42, [*ORMS, f"{SOME} failovers"]), ("mysql", 28, ORMS)],
     ids=["sqlite", "postgresql", "mysql"],
 )
 def test_every_promise_holds_through_faults(store, faults, also):

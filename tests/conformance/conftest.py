@@ -2,13 +2,18 @@
 
 A test that uses `async_db` or `async_open_db` runs through every pair that has an async form, and
 one that uses `db` or `open_db` through every pair that has a sync form. Any other test, and one
-marked `by_url`, runs once on each store.
+marked `by_url`, runs once on each store. A pair that is `core_only` runs the files in `CORE`,
+unless ONCEWARD_TEST_STORES names its store.
 """
+
+import os
 
 import pytest
 
 from tests.backends import backend_of
 from tests.pairs import BY_URL, PAIRS, Url
+
+CORE = {"test_cuts", "test_sql_past_execute", "test_transactions"}
 
 
 def form_of(fixtures):
@@ -22,7 +27,8 @@ def pytest_generate_tests(metafunc):
     if form is None or metafunc.definition.get_closest_marker("by_url"):
         pairs = BY_URL
     else:
-        pairs = [pair for pair in PAIRS if form in pair.forms]
+        everything = metafunc.definition.path.stem in CORE or os.environ.get("ONCEWARD_TEST_STORES")
+        pairs = [p for p in PAIRS if form in p.forms and (everything or not p.core_only)]
     metafunc.parametrize("pair", pairs, ids=lambda pair: pair.name)
 
 

@@ -1,5 +1,7 @@
 """A Django project. Money moves through its models, and messages through its `enqueue`."""
 
+from importlib import import_module
+from importlib.util import find_spec
 from urllib.parse import urlsplit
 
 import django
@@ -11,7 +13,7 @@ from torture.interfaces.url import Url, at_once, entered, savepoint_by
 
 class Django(Url):
     name = "django"
-    stores = ("sqlite", "postgresql")
+    stores = ("sqlite", "postgresql", "mysql")
     has_tx = forks = False
     max_messages = 5  # Each takes a round trip.
     savepoints = ("sql_savepoint", "orm_savepoint")
@@ -19,9 +21,11 @@ class Django(Url):
     def open(self, url, options):
         parts = urlsplit(url)
         database = {"ENGINE": "django.db.backends.sqlite3", "NAME": parts.path[1:]}
-        if self.plan.store == "postgresql":
-            database["ENGINE"] = "django.db.backends.postgresql"
+        if self.plan.store != "sqlite":
+            database["ENGINE"] = f"django.db.backends.{self.plan.store}"
             database |= {"USER": parts.username, "HOST": parts.hostname, "PORT": parts.port}
+        if self.plan.store == "mysql" and not find_spec("MySQLdb"):
+            import_module("pymysql").install_as_MySQLdb()
         apps = ["onceward.integrations.django"]
         settings.configure(DATABASES={"default": database}, INSTALLED_APPS=apps)
         django.setup()

@@ -30,13 +30,14 @@ class Transfer(Base):
 
 class SQLAlchemy(Url):
     name = "sqlalchemy"
-    stores = ("sqlite", "postgresql")
+    stores = ("sqlite", "postgresql", "mysql")
     forks = False
     savepoints = ("tx_savepoint", "sql_savepoint", "orm_savepoint")
-    drivers = ("sqlite+pysqlite", "postgresql+psycopg")
+    drivers = ("sqlite+pysqlite", "postgresql+psycopg", "mysql+pymysql")
 
     def open(self, url, options):
         url = make_url(url).set(drivername=self.drivers[self.stores.index(self.plan.store)])
+        url = url.difference_update_query(["ssl_mode"])  # The drivers name that differently.
         return super().open((create_async_engine if self.is_async else create_engine)(url), options)
 
     async def transfer(self, tx, name, stamp, source, target, amount):
@@ -55,4 +56,4 @@ class SQLAlchemy(Url):
 class AsyncSQLAlchemy(SQLAlchemy):
     name = "async-sqlalchemy"
     is_async = True
-    drivers = ("sqlite+aiosqlite", "postgresql+asyncpg")
+    drivers = ("sqlite+aiosqlite", "postgresql+asyncpg", "mysql+asyncmy")

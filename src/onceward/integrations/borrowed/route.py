@@ -52,7 +52,7 @@ def recognise(raw: object) -> tuple[Dialect, Driver]:
             if driver.recognises(raw):
                 return _drivers.setdefault(raw.__class__, (dialect, driver))
     raise ConfigurationError(
-        "join takes a sqlite3, psycopg, psycopg2, asyncpg, PyMySQL, mysqlclient, mssql-python, "
-        "pyodbc or pymssql connection, a SQLAlchemy session or connection, or Django's "
-        f"connection; got {type(raw).__qualname__}."
+        "join takes a sqlite3, psycopg, psycopg2, asyncpg, PyMySQL, mysqlclient, aiomysql, "
+        "asyncmy, mssql-python, pyodbc or pymssql connection, a SQLAlchemy session or connection, "
+        f"or Django's connection; got {type(raw).__qualname__}."
     )

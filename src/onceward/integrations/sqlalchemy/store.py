@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 from sqlalchemy import Engine, QueuePool, event
 from sqlalchemy.exc import DisconnectionError, ResourceClosedError, SQLAlchemyError
 
+from onceward.detect.chain import is_a
 from onceward.detect.databases import Fault
 from onceward.detect.databases.drivers import driver_error
 from onceward.errors import ConfigurationError
@@ -21,7 +22,7 @@ from onceward.integrations.sqlalchemy.makers import Sessions
 from onceward.integrations.sqlalchemy.objects import remember_objects
 from onceward.integrations.sqlalchemy.route import connect_apart, look
 from onceward.integrations.sqlalchemy.sqlalchemy_private import max_overflow
-from onceward.stores import SCHEMES
+from onceward.stores import SCHEMES, unsupported
 from onceward.stores.base import Store
 from onceward.stores.borrowing import Origin
 
@@ -39,15 +40,12 @@ class EngineStore(BorrowedStore):
     def __init__(self, given: object) -> None:
         self._sessions = Sessions(given)
         self._given = self._sessions.engine
-        engine = getattr(self._given, "sync_engine", self._given)
+        is_async = is_a(self._given, "sqlalchemy.ext.asyncio", "AsyncEngine")
+        engine = self._given.sync_engine if is_async else self._given
         if not isinstance(engine, Engine):
-            raise ConfigurationError(
-                "A database is made from a URL, an engine, or a sessionmaker that is bound to an "
-                f"engine; got a {type(engine).__name__}. To enqueue in a session of your own, use "
-                "onceward.join."
-            )
+            raise unsupported(engine)
         if engine.driver not in controlled_drivers(engine.name):
-            names = sorted(set(SCHEMES.values()))
+            names = sorted({*SCHEMES.values(), "mariadb"})
             known = [f"{name}+{driver}" for name in names for driver in controlled_drivers(name)]
             raise ConfigurationError(
                 f"An engine must use one of {', '.join(known)}; got {engine.name}+{engine.driver}."

@@ -4,13 +4,19 @@ from typing import Any
 
 from django.db import migrations
 
-from onceward.integrations.borrowed.store import controlled_drivers
+from onceward.errors import ConfigurationError
 from onceward.integrations.django import database
 
 
 def migrate(apps: Any, editor: Any) -> None:
-    if controlled_drivers(editor.connection.vendor):  # A project's other databases migrate too.
-        database(editor.connection.alias).migrate()
+    try:
+        db = database(editor.connection.alias)
+    except ConfigurationError as error:
+        raise ConfigurationError(
+            f"{error} If Onceward is not to use it, have a router's allow_migrate return False "
+            'for it and the app "onceward".'
+        ) from None
+    db.migrate()
 
 
 class Upgrade(migrations.Migration):  # type: ignore[misc]
