@@ -257,8 +257,10 @@ class EngineConnection(BorrowedConnection):
             self._connection.commit()
         else:
             super()._commit()
-            with suppress(DBAPIError):
-                self._connection.commit()
+            try:
+                self._connection.commit()  # Only so that SQLAlchemy knows: it has committed.
+            except DBAPIError:
+                self._connection.rollback()  # Or SQLAlchemy would refuse to begin again.
         if self._begun:
             self._committed = True
 
