@@ -106,6 +106,15 @@ def test_a_connection_that_grew_too_old_while_idle_is_replaced(kind, monkeypatch
     assert used[0][0] != used[1][0]
 
 
+@pytest.mark.skipif(POOLED, reason="the pool chooses")
+@pytest.mark.parametrize("kind", ["plain", "async"])
+def test_messages_do_not_each_connect_anew(kind):
+    sessions = set()
+    atomic(enqueue_many)("events", range(50), key="k")
+    worker_calling(lambda _: sessions.add(ask(SESSION)), kind).run(until_idle=True)
+    assert 1 <= len(sessions) <= 5  # One for each thread that took a turn.
+
+
 @pytest.mark.parametrize("kind", ["plain", "async"])
 def test_a_block_that_a_handler_left_open_is_rolled_back(kind):
     def handle(message):

@@ -30,13 +30,12 @@ PAIRS = [
 
 @pytest.mark.parametrize(("store", "runner"), [p for p in PAIRS if p[0] in (*STORES, "memory")])
 def test_a_projects_own_tests_pass(store, runner, new_database, tmp_path):
-    in_memory = {"ENGINE": "django.db.backends.sqlite3", "NAME": ":memory:"}
-    databases = {"foreign": in_memory}
     url = new_database(store) if store in ("postgresql", "mysql") else f"sqlite:///{tmp_path}/x"
-    for alias in ("default", "archive"):
-        name = str(tmp_path / f"{alias}.db") if store == "sqlite" else f"test_{uuid4().hex}"
-        test = {"NAME": None if store == "memory" else name, "MIGRATE": runner != "migrate-false"}
-        databases[alias] = entry_for(url) | {"TEST": test}
+    names = {"memory": None, "sqlite": str(tmp_path / "test.db")}
+    test = {"NAME": names.get(store, f"test_{uuid4().hex}"), "MIGRATE": runner != "migrate-false"}
+    in_memory = entry_for("sqlite:///:memory:")
+    databases = {"default": entry_for(url) | {"TEST": test}, "archive": in_memory}
+    databases["foreign"] = in_memory
     command, expected = RUNNERS[runner]
     env = {"DJANGO_SETTINGS_MODULE": "settings", "LIBRARY_DATABASES": json.dumps(databases)}
     result = subprocess.run(

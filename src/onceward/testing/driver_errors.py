@@ -3,6 +3,7 @@
 import re
 import sqlite3
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 from onceward.errors import ConfigurationError, unknown_name
@@ -98,6 +99,11 @@ def _pymysql(code: int, text: str) -> Exception:
     return err.error_map.get(code, err.OperationalError)(code, text)
 
 
+def _mysqlclient(code: int, text: str) -> Any:
+    kind = getattr(import_module("MySQLdb"), type(_pymysql(code, text)).__name__)
+    return kind(code, text)
+
+
 def _mssql_python(code: int, text: str) -> Any:
     from mssql_python.exceptions import sqlstate_to_exception
 
@@ -129,6 +135,7 @@ DRIVERS: dict[str, tuple[str, Callable[[Any, str], Exception]]] = {
     "psycopg2": ("postgresql", _psycopg2),
     "asyncpg": ("postgresql", _asyncpg),
     "pymysql": ("mysql", _pymysql),
+    "MySQLdb": ("mysql", _mysqlclient),
     "mssql_python": ("mssql", _mssql_python),
     "pymongo": ("mongodb", _pymongo),
     "sqlite3": ("sqlite", _sqlite3),

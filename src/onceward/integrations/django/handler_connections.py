@@ -32,6 +32,7 @@ class ThreadConnections:
     # Set while it may have connections open, and while it is working.
     turn: Turn | None = None
     handler: Handler | None = None
+    is_connecting = False
     _tidied_at = 0.0
 
     def __init__(self) -> None:
@@ -77,6 +78,18 @@ def _close_if_obsolete(wrapper: Any) -> None:
     if settings["CONN_MAX_AGE"] == 0 and not settings["OPTIONS"].get("pool"):
         wrapper.close_at = None  # Django's default would connect for every message.
     wrapper.close_if_unusable_or_obsolete()
+
+
+def _connect_alive(wrapper: Any, connect: Callable[[], None]) -> None:
+    """Django's pool hands out dead connections, unless it has been told to check them."""
+    connect()
+    pool = getattr(wrapper, "pool", None)
+    if pool and not wrapper.settings_dict["CONN_HEALTH_CHECKS"]:
+        for _ in range(pool.max_size):
+            if wrapper.is_usable():
+                break
+            wrapper.close()
+            connect()
 
 
 class Allowance:
@@ -142,15 +155,11 @@ class Allowance:
     def _connect(self, own: ThreadConnections, wrapper: Any, connect: Callable[[], None]) -> None:
         if own.turn is None and (handler := own.handler):
             self._wait_for_turn(own, handler)
-        connect()
-        # Django's pool hands out dead connections, unless it has been told to check them.
-        pool = getattr(wrapper, "pool", None)
-        if pool and not wrapper.settings_dict["CONN_HEALTH_CHECKS"]:
-            for _ in range(pool.max_size):
-                if wrapper.is_usable():
-                    break
-                wrapper.close()
-                connect()
+        own.is_connecting = True
+        try:
+            _connect_alive(wrapper, connect)
+        finally:
+            own.is_connecting = False
 
     def _wait_for_turn(self, own: ThreadConnections, handler: Handler) -> None:
         with self._lock:

@@ -22,7 +22,7 @@ from onceward.worker.handler import Handler
 
 # Statements that leave nothing on their session, unless they also match the second pattern.
 _ORDINARY = re.compile(r"[\s(]*(select|insert|update|delete|with|begin|savepoint|release)\b", re.I)
-_LASTING = re.compile(r"lock\w*\s*\(|set_config|@\w|\binto\s+temp", re.I)
+_LASTING = re.compile(r"lock\w*\s*\(|set_config|(?<!@)@\w|\binto\s+temp", re.I)
 
 
 class Visit(SyncContext):
@@ -171,6 +171,7 @@ class _OrmThread:
 
     def _watch(self, execute: Callable[..., Any], sql: Any, params: Any, *rest: Any) -> Any:
         if not (isinstance(sql, str) and _ORDINARY.match(sql)) or _LASTING.search(sql):
-            self._changed_session = True
+            # What each new connection is given belongs to no message.
+            self._changed_session |= not self._pool.allowance.own().is_connecting
         self._cursors.add(rest[-1]["cursor"])
         return execute(sql, params, *rest)

@@ -51,7 +51,8 @@ def archiving():
 
 
 def resetting():
-    lend.once("key")()
+    with inject(database(), "deadlock", at=2):
+        lend.once("key")()
     reset(database())
     assert enqueued(database()) == []
     lend.once("key")()
