@@ -1,13 +1,12 @@
 """examples/shop, with a web server, a worker and a mail server, through cuts at COMMIT."""
 
-import json
 import re
 
 import pytest
 
 from onceward.testing import Cut, FaultProxy, MailServer
 from tests.examples.harness import Example, cutting_commit
-from tests.support import query, wait_until
+from tests.support import count, query, wait_until
 
 ADMIN = {"DJANGO_SUPERUSER_PASSWORD": "for-this-test"}
 
@@ -55,13 +54,12 @@ def test_each_order_is_taken_confirmed_and_shipped_once(url, tmp_path):
             shop.run(*work, "--queues=shipping", "--until-idle")
         with shop.running(*work, "--processes=2"):
             wait_until(lambda: len(smtp.recipients) >= 4, timeout=60)
-        status = json.loads(shop.run("manage.py", "onceward", "status", "--json"))
 
     orders = [(first.json()["order"],), (second.json()["order"],)]
     assert query(url, "select id from shop_order order by id") == orders
     assert query(url, "select order_id from shop_parcel order by id") == orders
     assert sorted(smtp.recipients) == ["a@example.org"] * 2 + ["b@example.org"] * 2
-    assert not any(queue["ready"] or queue["dead"] for queue in status["queues"].values())
+    assert count(url, "onceward_messages") == 0
 
 
 def test_its_own_tests_pass(url, tmp_path):
