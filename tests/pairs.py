@@ -80,7 +80,9 @@ class SqlAlchemy(Url):
             odbc = os.environ.get("ONCEWARD_TEST_ODBC_DRIVER", "ODBC Driver 18 for SQL Server")
             free = {"tds_version": "7.4", "port": str(url.port or 1433)}
             return url.update_query_dict({"driver": odbc} | (free if odbc == "FreeTDS" else {}))
-        if self.store == "mysql":  # The fault proxy reads the wire. The async drivers need no telling.
+        if (
+            self.store == "mysql"
+        ):  # The fault proxy reads the wire. The async drivers need no telling.
             plain = {"pymysql": {"ssl_disabled": "true"}, "mysqldb": {"ssl_mode": "DISABLED"}}
             return url.set(query=plain.get(self.driver, {}))
         # The fault proxy reads the wire, and asyncpg has a name of its own for `sslmode`.

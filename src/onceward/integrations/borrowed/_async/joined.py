@@ -188,7 +188,7 @@ class AsyncJoined:
         route = await self._route()
         if (tx := current.get()) and tx._open:
             if tx._connection.can_hold_messages(route.raw, route.dialect):
-                return tx._add(batch)[:]
+                return list(tx._add(batch))
             if any(other.queue == batch.queue for other in tx._pending.messages):
                 raise TransactionError(
                     "This message would overtake those that tx.enqueue holds for the same queue. "
