@@ -69,7 +69,7 @@ def _search(
 ) -> Iterator[Any]:
     seen: dict[int, object] = {}
     for value, depth in queue:  # It grows as this goes.
-        kind = type(value)  # Not `isinstance`, which would make a lazy object load.
+        kind: Any = type(value)  # Not `isinstance`, which would make a lazy object load.
         if id(value) in seen or (base := _base_of(kind)) is type:
             continue
         seen[id(value)] = value

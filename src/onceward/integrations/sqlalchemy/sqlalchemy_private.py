@@ -25,7 +25,7 @@ def has_commit_listeners(engine: Engine) -> bool:
 def listen(connection: Connection, event: str, listener: Callable[..., Any]) -> None:
     """`event.listen` with `retval=True`, less the registry that would cost a commit a tenth."""
     connection._has_events = True
-    listeners = getattr(connection.dispatch, event).for_modify(connection.dispatch.local)  # type: ignore[attr-defined]
+    listeners = getattr(connection.dispatch, event).for_modify(connection.dispatch.local)
     listeners.local.listeners.append(listener)
 
 

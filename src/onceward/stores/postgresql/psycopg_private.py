@@ -8,7 +8,6 @@ import inspect
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from types import GeneratorType
 from typing import Any
 
 
@@ -39,7 +38,7 @@ def wrap_statements(
     connection, real = weakref.ref(raw), type(raw).wait
 
     def around_work(work: Any) -> AbstractContextManager[object]:
-        arguments = work.gi_frame.f_locals if type(work) is GeneratorType else {}
+        arguments = frame.f_locals if (frame := getattr(work, "gi_frame", None)) else {}
         return around(arguments.get("query"), arguments.get("params"))
 
     def wait(work: Any, *args: Any, **kwargs: Any) -> Any:
