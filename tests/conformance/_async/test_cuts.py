@@ -49,10 +49,13 @@ async def test_a_cut_at_any_step_ends_with_one_row_and_one_message(
     async_open_db, backend, place_order, kind
 ):
     limits = {"timeout": 0.5, "commit_timeout": 0.5} if kind in STALLS else {}
+    # A stall while connecting takes ten seconds to notice. An ORM takes dozens of steps to connect
+    # to MySQL, so only one kind of cut tries those.
+    warm = kind in STALLS or (backend.name.startswith("mysql+") and kind is not Cut.REPLY_LOST)
     with FaultProxy(backend.url) as proxy:
         for step in numbers(1):
             async with async_open_db(proxy.url, **limits) as db:
-                if kind in STALLS:  # A stall while connecting takes ten seconds to notice.
+                if warm:
                     await db.run(lambda tx: None)
                 cut = proxy.cut(kind, step=step)
                 assert await db.run(place_order) == "placed"
