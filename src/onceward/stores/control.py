@@ -117,6 +117,9 @@ class Control(ABC):
     def close(self) -> None:
         """Let go of what `abort` needs. Call this before closing the connection."""
 
+    def returned(self) -> None:  # noqa: B027
+        """The lender has its connection back, and has tidied it in its own way."""
+
     def let_go(self) -> None:  # noqa: B027
         """End `stand_in`. Unless `restore` has run, this closes the driver's connection."""
 

@@ -97,6 +97,7 @@ class DjangoConnection(BorrowedConnection):
         # Nothing is left to undo, but a backend that remembers what it set must forget it.
         with suppress(Error):
             self.wrapper.rollback()
+        control.returned()
 
     def discard(self) -> None:
         self._give_back()

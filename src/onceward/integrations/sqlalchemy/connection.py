@@ -178,6 +178,7 @@ class EngineConnection(BorrowedConnection):
                 connection.invalidate()
             self._end_session()
             connection.close()
+            control.returned()
 
     def discard(self) -> None:
         self.close(reusable=False)

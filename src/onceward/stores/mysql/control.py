@@ -84,7 +84,11 @@ class MysqlControl(Control):
         own, self._own = self._own, False
         with self.as_lenders_errors():
             self.link.learn()
-            if own or self.link.state:
+            if own:
+                results = self._transactions.run(*calls)
+                self.link.rest()
+                return results
+            if self.link.state:
                 return self._transactions.run(*calls)
             return self._transactions.run_as_is(*calls)
 
@@ -123,9 +127,6 @@ class MysqlControl(Control):
         if self._unfinished:
             self._finish(self._transactions.rollback)
 
-    def restore(self, dbapi: Any) -> None:
-        self.spoilt |= not self.is_idle()
-
     def abort(self) -> None:
         self.aborted = True
         self.link.abort()
@@ -133,10 +134,14 @@ class MysqlControl(Control):
     def close(self) -> None:
         self.link.close()
 
+    def returned(self) -> None:
+        self.link.wake()
+
     def _finish(self, end: Callable[..., None], *args: Any) -> None:
         try:
             with self.as_lenders_errors():
                 end(*args)
             self._unfinished = False
+            self.link.rest()
         finally:
             self.spoilt |= self.link.retired

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from threading import Lock
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -45,6 +46,7 @@ class LentLink(Link):
     _passing = False
     # Whether the function's last statement may have more results on their way.
     _unread = False
+    _wake: Callable[[], None] | None = None
 
     def __init__(self, raw: Any) -> None:
         self._raw, self._driver = raw, driver_of(raw)
@@ -53,6 +55,7 @@ class LentLink(Link):
         self.facts = _facts.get(raw) or Facts()
         # The results of our last SQL, from the current one on. An error can only come last.
         self._results: deque[Rows | Exception] = deque()
+        self._waking = Lock()
         channel = socket_of(raw)
         fileno = channel.fileno() if channel else -1
         self._breaker = SocketBreaker(fileno) if fileno >= 0 else None
@@ -149,6 +152,29 @@ class LentLink(Link):
             if hasattr(raw, name)
         }
         return _replace(raw, attributes)
+
+    def rest(self) -> None:
+        """After our COMMIT or ROLLBACK, drop the lender's own, until anything else is sent.
+
+        They would do nothing, take three round trips, and could wait for ever on a silent server.
+        """
+        raw = self._raw
+
+        def waking(name: str, *args: Any, **kwargs: Any) -> Any:
+            self.wake()
+            return getattr(raw, name)(*args, **kwargs)
+
+        self.wake()
+        nothing = self._driver.as_method(lambda: None)
+        sending = {name: partial(waking, name) for name in ("query", "begin", "autocommit")}
+        quiet = {"commit": nothing, "rollback": nothing}
+        self._wake = _replace(raw, without_short_cuts(raw) | sending | quiet)
+
+    def wake(self) -> None:
+        with self._waking:  # The pool may have given the connection to another thread by now.
+            wake, self._wake = self._wake, None
+            if wake:
+                wake()
 
     def _query(self, call: Callable[[], Any], sql: Any, *_: Any) -> Any:
         def send() -> Any:

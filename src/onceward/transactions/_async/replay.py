@@ -255,4 +255,5 @@ def _explain(
 
 def _is_refused_write(error: Exception) -> bool:
     codes = (getattr(link, name, None) for link in causes(error) for name in ("sqlstate", "pgcode"))
-    return "25006" in codes
+    # Of the MySQL drivers, only some give the SQLSTATE.
+    return "25006" in codes or any(link.args[:1] == (1792,) for link in causes(error))
