@@ -247,10 +247,10 @@ def test_a_handlers_connection_is_reused_and_closed_with_its_thread():
 
 def test_status_counts_messages(capsys):
     atomic(withdraw)()
-    call_command("onceward", "status", "--json")
+    call_command("onceward_status", "--json")
     assert json.loads(capsys.readouterr().out)["queues"]["events"]["ready"] == 1
     with pytest.raises(CommandError, match="DATABASES"):
-        call_command("onceward", "status", "--database=missing")
+        call_command("onceward_status", "--database=missing")
 
 
 def test_relay_delivers_mail():
@@ -258,12 +258,12 @@ def test_relay_delivers_mail():
     message["From"], message["To"] = "from@example.com", "to@example.com"
     atomic(lambda: onceward.mail.send(onceward.join(connection), message))()
     with MailServer() as server:
-        call_command("onceward", "relay", "mail", server.url, "--until-idle")
+        call_command("onceward_relay", "mail", server.url, "--until-idle")
     assert server.recipients == ["to@example.com"]
 
 
 def test_relay_takes_a_rate_and_serves_metrics(capfd):
-    relay = "onceward", "relay", "events", "stdout:", "--until-idle"
+    relay = "onceward_relay", "events", "stdout:", "--until-idle"
     call_command(*relay, "--rate=100/s", "--metrics-port=0")
     assert "Serving /metrics and /healthz on 127.0.0.1" in capfd.readouterr().err
     with pytest.raises(CommandError, match="rate"):

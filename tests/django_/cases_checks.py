@@ -17,7 +17,7 @@ def test_each_finding_of_a_database_that_django_names_is_a_warning():
     [finding] = [each for each in Admin(database("billing")).doctor() if each.level == "error"]
     [warning] = found("billing")
     assert (warning.id, warning.msg) == ("onceward.queues", finding.text)
-    assert "`manage.py onceward --database=billing work`" in warning.hint
+    assert "`manage.py onceward_work --database=billing`" in warning.hint
     assert found() == found("default") == []
     call_command("migrate", database="billing", verbosity=0, skip_checks=False)
 

@@ -1,4 +1,4 @@
-"""`manage.py onceward`, and the handlers that it finds."""
+"""The commands in `manage.py`, and the handlers that it finds."""
 
 import io
 import json
@@ -12,16 +12,16 @@ from django.core.management import CommandError, call_command, execute_from_comm
 from django.test import override_settings
 
 from onceward import cli
-from onceward.cli.database import DbOption, open_briefly
-from onceward.cli.failures import PlainFailures
 from onceward.integrations.django import atomic, database, enqueue, worker
 from onceward.testing import drain, enqueued
 from tests.django_.site_project import FOLDER
 
 
-def run(*words, **options):
+def run(name, *words, **options):
     output = io.StringIO()
-    call_command("onceward", *words, stdout=output, stderr=output, **options)
+    call_command(
+        f"onceward_{name.replace('-', '_')}", *words, stdout=output, stderr=output, **options
+    )
     return output.getvalue()
 
 
@@ -42,21 +42,10 @@ def test_handlers_are_imported_only_when_they_are_needed():
 
 
 def test_every_command_is_there_and_only_the_demo_takes_a_url():
-    for path in paths(typer.main.get_command(cli.app)):
+    for path in filter(None, paths(typer.main.get_command(cli.app))):
         text = run(*path, "--help")
-        assert text.startswith(" ".join(["Usage: manage.py onceward", *path]))
+        assert text.startswith(f"Usage: manage.py onceward_{path[0].replace('-', '_')}")
         assert ("--db" in text) == (path == ("demo",)), path
-
-
-def test_a_command_that_is_added_to_the_cli_needs_no_more_code(monkeypatch):
-    def count(queue: str, db: DbOption = None):
-        with open_briefly(db) as opened:
-            print(len(enqueued(opened, queue)))
-
-    monkeypatch.setattr(cli.app, "registered_commands", [*cli.app.registered_commands])
-    cli.app.command(cls=PlainFailures)(count)
-    send("events", 1, "billing")
-    assert [run("count", "events"), run("count", "events", database="billing")] == ["0\n", "1\n"]
 
 
 def test_the_settings_win_over_the_clis_variables(monkeypatch):
@@ -86,7 +75,7 @@ def test_commands_that_write_or_print_sql(tmp_path):
 
 def test_advice_can_be_pasted():
     send("events", 1, "billing")
-    [advice] = re.findall("`manage.py onceward (.*)`", run("pause", "events", database="billing"))
+    [advice] = re.findall("`manage.py onceward_(.*)`", run("pause", "events", database="billing"))
     run(*shlex.split(advice))
     assert not json.loads(run("status", "--json", database="billing"))["queues"]["events"]["paused"]
 
@@ -99,11 +88,11 @@ def test_words_after_two_dashes_are_left_alone():
     ("words", "status", "text"),
     [
         ("status --database nowhere", 1, "DATABASES has no 'nowhere'"),
-        ("status --database reports", 1, "`manage.py onceward --database=reports migrate`"),
+        ("status --database reports", 1, "`manage.py onceward_migrate --database=reports`"),
         ("status --db sqlite:///other.db", 2, "No such option"),
         ("status sqlite:///other.db", 2, "Choose a database with --database"),
         ("status --check", 3, "status 3"),
-        ("statu", 2, "No such command"),
+        ("dead lst", 2, "No such command"),
         ("work --database reports", 1, r"workers.py, decorate one with @worker\('reports'\)"),
         ("work bank.workers:worker --database billing", 2, "Drop --database"),
         ("work --processes 2", 1, "from a shell"),
@@ -119,8 +108,8 @@ def test_a_failure_is_a_command_error(words, status, text):
 def test_the_shell_gets_the_clis_status(capsys):
     send("events", 1)
     with pytest.raises(SystemExit, match="3"):
-        execute_from_command_line(["manage.py", "onceward", "doctor", "--no-color"])
-    assert "Run `manage.py onceward work` or" in capsys.readouterr().out
+        execute_from_command_line(["manage.py", "onceward_doctor", "--no-color"])
+    assert "Run `manage.py onceward_work` or" in capsys.readouterr().out
 
 
 def test_an_import_error_in_an_apps_module_is_raised():

@@ -37,9 +37,9 @@ def test_everything_on_the_alias_goes_to_its_schema(capsys):
     assert totals() == (100, 0)
     assert [each.payload for each in testing.enqueued(database("billing"), "events")] == [1, 2, 3]
 
-    call_command("onceward", "status", "--json", "--database=billing")
+    call_command("onceward_status", "--json", "--database=billing")
     assert json.loads(capsys.readouterr().out)["queues"]["events"]["ready"] == 3
     with testing.MailServer() as server:
-        call_command("onceward", "relay", "mail", server.url, "--until-idle", "--database=billing")
+        call_command("onceward_relay", "mail", server.url, "--until-idle", "--database=billing")
     [entry] = onceward.Admin(database("billing")).mail.log()
     assert entry.state == "accepted"

@@ -1,4 +1,4 @@
-"""With DEBUG on, `manage.py onceward work` restarts when the code changes."""
+"""With DEBUG on, `manage.py onceward_work` restarts when the code changes."""
 
 import os
 import signal
@@ -40,7 +40,7 @@ def test_a_running_call_finishes_and_broken_code_is_waited_out(tmp_path):
         db.migrate()
         db.run(lambda tx: tx.enqueue_many("events", [1, 2], key="k"))
     process = subprocess.Popen(
-        [sys.executable, "-B", "manage.py", "onceward", "work"],
+        [sys.executable, "-B", "manage.py", "onceward_work"],
         cwd=tmp_path,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,

@@ -48,7 +48,7 @@ def test_each_order_is_taken_confirmed_and_shipped_once(url, tmp_path):
             assert "shipping has work and no worker" in report and "mail was paused" in report
             assert post(page, f"{home}/queue/resume", queue="mail").status_code == 303
 
-        work = "manage.py", "onceward", "work"
+        work = "manage.py", "onceward_work"
         # Only this queue, so that the COMMIT which is cut is not the mail log's.
         with cutting_commit(proxy, Cut.REPLY_LOST, after=b"shop_parcel"):
             shop.run(*work, "--queues=shipping", "--until-idle")

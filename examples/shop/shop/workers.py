@@ -1,4 +1,4 @@
-"""`manage.py onceward work` finds this module by its name."""
+"""`manage.py onceward_work` finds this module by its name."""
 
 from django.conf import settings
 from django.core.mail import send_mail

@@ -65,7 +65,7 @@ def open_briefly(url: "str | Store | None") -> "Database":
     if from_command_line.get():  # Report only the last error, not a warning for each attempt.
         logging.getLogger().addHandler(logging.NullHandler())
     policy = retry(on=(), attempts=2, deadline=2)  # The database's own errors are added.
-    # `manage.py onceward` passes a store.
+    # `manage.py` passes a store.
     location = url if isinstance(url, Store) else impatient(required(url))
     return Database(location, schema=chosen_schema.get(), connect_retry=policy)
 

@@ -232,7 +232,7 @@ def _integration(extra: str) -> ModuleType:
 
 
 def _load_worker(target: "str | Worker", slots: int | None) -> "Worker":
-    # `manage.py onceward` passes the project's worker itself.
+    # `manage.py` passes the project's worker itself.
     worker = _import_worker(target) if isinstance(target, str) else target
     if slots is not None:
         worker._set_slots(slots)

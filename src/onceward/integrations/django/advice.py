@@ -11,6 +11,10 @@ _NEEDLESS = re.compile(r" --onceward-schema[= ](?:'[^']*'|[^\s`]+)(?=`)|(?<= wor
 
 def for_manage_py(alias: str, text: str) -> str:
     """Pasted as it was, a command would find no database, or act on the wrong one."""
-    option = "" if alias == DEFAULT_DB_ALIAS else f"--database={shlex.quote(alias)} "
+    option = "" if alias == DEFAULT_DB_ALIAS else f" --database={shlex.quote(alias)}"
     text = text.replace("A database URL goes after --db.", "Choose a database with --database.")
-    return _NEEDLESS.sub("", text).replace("`onceward ", f"`manage.py onceward {option}")
+    return re.sub(
+        r"`onceward ([a-z-]+)",
+        lambda found: f"`manage.py onceward_{found[1].replace('-', '_')}{option}",
+        _NEEDLESS.sub("", text),
+    )

@@ -31,5 +31,5 @@ _worker = cache(_ProjectWorker)
 
 
 def worker(using: str | None = None) -> Worker:
-    """The one that `manage.py onceward work` runs on this database."""
+    """The one that `manage.py onceward_work` runs on this database."""
     return _worker(using or DEFAULT_DB_ALIAS)

@@ -1,7 +1,6 @@
-"""`manage.py onceward COMMAND`: the `onceward` command itself, on a database of the settings.
+"""`manage.py onceward_COMMAND`: the `onceward` command itself, on a database of the settings.
 
-Django parses its own options and `--database`. All other words go to the CLI as they are, so
-nothing here lists its commands.
+Django parses its own options and `--database`. All other words go to the CLI as they are.
 """
 
 from argparse import ArgumentParser, Namespace
@@ -35,8 +34,13 @@ With MODULE:NAME, run that Worker instead, on the database that it was made with
 _WORK_EPILOG = "\n  --noreload        With DEBUG on, do not restart when the code changes."
 
 
-class Command(BaseCommand):  # type: ignore[misc]
-    help = "Run one of Onceward's commands."
+def command_for(name: str) -> type:
+    """Django finds each command in a module of its own."""
+    return type("Command", (_Command,), {"name": name})
+
+
+class _Command(BaseCommand):  # type: ignore[misc]
+    name: str
     _from_shell = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -44,7 +48,7 @@ class Command(BaseCommand):  # type: ignore[misc]
         # The keywords that `call_command` accepts besides Django's.
         self.stealth_options = tuple(
             name[2:].replace("-", "_")
-            for command in _leaves(_cli())
+            for command in _leaves(_copy_of(self.name))
             for param in command.params
             for name in param.opts
             if name.startswith("--")
@@ -84,15 +88,14 @@ class Command(BaseCommand):  # type: ignore[misc]
         from_command_line.set(self._from_shell)
         if self._from_shell and settings.DEBUG and not options["noreload"]:
             workers.watch_code.set(watch_code)
-        cli = _cli()
+        cli = _copy_of(self.name)
         for command in _leaves(cli):
             if command.takes_database:
                 command.callback = partial(_call, command, command.callback, options["database"])
         color = False if options["no_color"] else options["force_color"] or None
         try:
-            status = cli.main(
-                words, "manage.py onceward", standalone_mode=self._from_shell, color=color
-            )
+            program = f"manage.py onceward_{self.name.replace('-', '_')}"
+            status = cli.main(words, program, standalone_mode=self._from_shell, color=color)
         except Exception as error:
             # By its method, since each release of Typer keeps the class somewhere else.
             if not hasattr(error, "format_message"):
@@ -102,19 +105,19 @@ class Command(BaseCommand):  # type: ignore[misc]
             raise CommandError(f"The command ended with status {status}.", returncode=status)
 
 
-def _cli() -> Any:
-    """A copy of the CLI, without the options that the settings replace."""
-    cli = typer.main.get_command(app)
+def _copy_of(name: str) -> Any:
+    """The CLI's command, without the options that the settings replace."""
+    cli = typer.main.get_command(app).commands[name]  # type: ignore[attr-defined]
     cli.epilog = _EPILOG
     for command in _leaves(cli):
         if not command.takes_database:
             continue
         command.params = [p for p in command.params if p.name not in ("db", "onceward_schema")]
         command.epilog = _EPILOG
-    work = cli.commands["work"]  # type: ignore[attr-defined]
-    work.help, work.epilog = _WORK_HELP, _EPILOG + _WORK_EPILOG
-    [target] = [param for param in work.params if param.name == "target"]
-    target.required, target.default = False, None
+    if name == "work":
+        cli.help, cli.epilog = _WORK_HELP, _EPILOG + _WORK_EPILOG
+        [target] = [param for param in cli.params if param.name == "target"]
+        target.required, target.default = False, None
     return cli
 
 
