@@ -45,7 +45,7 @@ class EngineStore(BorrowedStore):
         if not isinstance(engine, Engine):
             raise unsupported(engine)
         if engine.driver not in controlled_drivers(engine.name):
-            names = sorted({*SCHEMES.values(), "mariadb"})
+            names = sorted(set(SCHEMES.values()))
             known = [f"{name}+{driver}" for name in names for driver in controlled_drivers(name)]
             raise ConfigurationError(
                 f"An engine must use one of {', '.join(known)}; got {engine.name}+{engine.driver}."

@@ -188,7 +188,7 @@ class LentLink(Link):
 
     def _read(self, sql: str) -> None:
         wait, cursor = self._driver.wait, self._driver.cursor(self._raw)
-        self._results = results = deque()
+        results = self._results = deque[Rows | Exception]()
         try:
             wait(cursor.execute(sql))
             while True:
