@@ -48,7 +48,7 @@ class MssqlControl(Control):
         self._connection.begin(Mode("read committed"), uuid4().hex)
 
     def run(self, calls: Sequence[AnyCall], run: Callable[[AnyCall], Rows]) -> list[Rows]:
-        return [self._connection.run(call)[0] for call in calls]
+        return self._connection.run(*calls)
 
     def state(self, *, lost: bool = False) -> State:
         return State.FAILED if lost else self._connection.state()
@@ -57,8 +57,8 @@ class MssqlControl(Control):
         return not self._open
 
     def before_commit(self, execute: Execute, calls: Sequence[AnyCall]) -> Sequence[AnyCall]:
-        self._connection.finish()
-        return calls
+        self._connection.finish(*calls)
+        return ()
 
     def restore(self, dbapi: Any) -> None:
         self._connection.give_back()
