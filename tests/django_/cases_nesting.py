@@ -1,10 +1,13 @@
 """`atomic` inside `atomic`, and under ATOMIC_REQUESTS. test_drivers.py runs these."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import wraps
 
 import pytest
-from django.db import IntegrityError, connection, connections, transaction
+from django.db import IntegrityError, OperationalError, connection, connections, transaction
+from django.db.models import F
 from django.http import HttpResponse
 from django.test import Client, override_settings
 from django.urls import path
@@ -61,6 +64,36 @@ def test_a_fault_in_an_inner_call_replays_the_outermost_even_if_it_is_caught():
     with inject(database(), "deadlock", at=5):
         outer()
     assert (runs, totals()) == ([99, 99], (89, 2))
+
+
+@pytest.mark.skipif(connection.vendor == "sqlite", reason="it has one writer at a time")
+def test_a_deadlock_that_is_caught_around_djangos_own_block_replays():
+    Account.objects.create(id=2, balance=100)
+    both_hold_one, waiting = threading.Barrier(2, timeout=30), {1, 2}
+
+    def take(id):
+        Account.objects.filter(id=id).update(balance=F("balance") - 1)
+
+    @atomic
+    def take_both(first, second):
+        take(first)
+        if first in waiting:
+            waiting.remove(first)
+            both_hold_one.wait()
+        with suppress(OperationalError), transaction.atomic():
+            take(second)
+        enqueue("events", first)
+
+    def in_thread(*ids):
+        try:
+            take_both(*ids)
+        finally:
+            connection.close()
+
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(in_thread, (1, 2), (2, 1)))
+    Account.objects.get(id=2, balance=98).delete()
+    assert totals() == (98, 2)
 
 
 def test_in_a_transactional_handler_it_is_a_savepoint_too():

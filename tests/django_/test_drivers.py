@@ -25,7 +25,13 @@ def test_the_cases_hold(driver, request, tmp_path):
     command += ["-p", "no:cacheprovider", "-p", "tests.django_.project"]
     command += [
         f"tests/django_/{name}"
-        for name in [*files, "cases_mail.py", "cases_nesting.py", "cases_private.py"]
+        for name in [
+            *files,
+            "cases_mail.py",
+            "cases_nesting.py",
+            "cases_views.py",
+            "cases_private.py",
+        ]
     ]
     env = os.environ | {"CASES_DRIVER": driver, "CASES_URL": url}
     result = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)

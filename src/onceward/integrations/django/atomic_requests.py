@@ -12,6 +12,8 @@ from typing import Any
 from asgiref.sync import iscoroutinefunction
 from django.db import connections, transaction
 
+from onceward.detect.chain import is_a
+from onceward.errors import NeverRetried
 from onceward.integrations.django import django_private as private
 
 # Apart from Django's mark, which it ignores on a method, and which must stay ignored there.
@@ -22,6 +24,31 @@ def opt_out(fn: Any, alias: str) -> Any:
     _look_at_methods()
     vars(fn)[_MARK] = alias
     return _marked(fn, {alias})
+
+
+class _Refused(NeverRetried):
+    def __init__(self, response: object) -> None:
+        self.response = response
+
+
+def raise_if_refused(result: Any, alias: str) -> Any:
+    """Under ATOMIC_REQUESTS, Django REST framework answers an error and asks for a rollback."""
+    is_error = is_a(result, "rest_framework.response", "Response") and result.exception
+    if is_error and connections[alias].get_rollback():
+        raise _Refused(result)
+    return result
+
+
+def answering_refusals(run: Callable[..., Any]) -> Callable[..., Any]:
+    """Once the transaction has rolled back, the client gets that response."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return run(*args, **kwargs)
+        except _Refused as refused:
+            return refused.response
+
+    return call
 
 
 def _marked(view: Any, aliases: set[str]) -> Any:

@@ -128,6 +128,15 @@ class DjangoConnection(BorrowedConnection):
     def _wake(self, calls: list[AnyCall]) -> None:
         self._run_all(calls)  # Django is in autocommit mode, which saves BEGIN and COMMIT.
 
+    def _guard(self, execute: Callable[..., Any], sql: Any, params: Any, *rest: Any) -> Any:
+        try:
+            return super()._guard(execute, sql, params, *rest)
+        except Error as error:
+            # A fault that takes the savepoints with it breaks the block, and Django would not say
+            # why. With the fault as its cause, the refusal of a later query leads to a replay.
+            private.blame(self.wrapper, error)
+            raise
+
     def _before_statement(self, sql: str, params: object) -> None:
         super()._before_statement(sql, params)
         self._take_hooks()

@@ -4,7 +4,9 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from functools import partial
+from io import BytesIO
 from typing import Any
+from weakref import WeakMethod
 
 from asgiref.sync import SyncToAsync
 from django.core.handlers.base import BaseHandler
@@ -27,8 +29,14 @@ def enter_block(wrapper: Any) -> None:
 def leave_block(wrapper: Any) -> None:
     wrapper.autocommit, wrapper.in_atomic_block, wrapper.needs_rollback = True, False, False
     wrapper.atomic_blocks, wrapper.savepoint_ids, wrapper.run_on_commit = [], [], []
+    wrapper.rollback_exc = None
     if wrapper.closed_in_transaction:
         wrapper.connection = None
+
+
+def blame(wrapper: Any, error: Exception) -> None:
+    """Django gives this as the cause when it refuses a query in a broken atomic block."""
+    wrapper.rollback_exc = error
 
 
 def is_innermost(wrapper: Any, block: object) -> bool:
@@ -101,6 +109,82 @@ def unload(lazy: Any) -> None:
             if field not in instance._meta.pk_fields and not field.primary_key:
                 vars(instance).pop(field.attname, None)
         instance._state.fields_cache = {}
+
+
+def session_and_messages(request: Any) -> list[object]:
+    return [vars(request).get(name) for name in ("session", "_messages")]
+
+
+def remember_body_position(request: Any) -> Callable[[], None]:
+    """Once `body` has been asked for, `read` and iteration go through a copy in memory."""
+    state = vars(request)
+
+    def copy() -> BytesIO | None:
+        stream = state.get("_stream")
+        return (
+            stream if "_body" in state and type(stream) is BytesIO and not stream.closed else None
+        )
+
+    start = stream.tell() if (stream := copy()) else 0
+
+    def rewind() -> None:
+        if stream := copy():
+            stream.seek(start)
+
+    return rewind
+
+
+def when_session_loads(session: Any, then: Callable[[object], None]) -> None:
+    """Give `then` its state, if it has yet to load. Loading it now might be a needless query."""
+
+    def state_with(data: object) -> object:
+        session._session_cache = data
+        return vars(session)
+
+    if "_session_cache" not in vars(session):
+        _NextCall.listen(session, "load", state_with, then)
+
+
+def when_parsed(rest_request: Any, then: Callable[[object], None]) -> None:
+    """Give `then` its `data`. Parsing now would use up a body that the view may read itself."""
+    state = vars(rest_request)
+    if isinstance(state.get("_full_data"), type):  # A class stands for "not yet".
+        _NextCall.listen(rest_request, "_load_data_and_files", lambda _: state["_full_data"], then)
+    else:
+        then(state.get("_full_data"))
+
+
+def plain_request(rest_request: Any) -> object:
+    return vars(rest_request).get("_request")
+
+
+def validated_data(serializer: Any) -> object:
+    return vars(serializer).get("_validated_data")
+
+
+class _NextCall:
+    """Stands in for one object's method until it is called."""
+
+    def __init__(self, owner: object, name: str, read: Callable[[Any], object]) -> None:
+        self._state, self._name, self._read = vars(owner), name, read
+        self._real = getattr(owner, name)
+        # Weak, since a request may run any number of transactions before that.
+        self._listeners: list[WeakMethod[Any]] = []
+
+    @classmethod
+    def listen(cls, owner: object, name: str, read: Callable[[Any], object], method: Any) -> None:
+        if not isinstance(hook := vars(owner).get(name), cls):
+            hook = vars(owner)[name] = cls(owner, name, read)
+        hook._listeners = [*(ref for ref in hook._listeners if ref()), WeakMethod(method)]
+
+    def __call__(self) -> object:
+        result = self._real()
+        self._state.pop(self._name, None)
+        contents = self._read(result)
+        for ref in self._listeners:
+            if listener := ref():
+                listener(contents)
+        return result
 
 
 def around_atomic_requests(prepare: Callable[[Callable[[Any], Any], Any], Any]) -> None:

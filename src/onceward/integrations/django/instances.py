@@ -7,6 +7,7 @@ from django.db.models.base import ModelState
 from django.utils.functional import LazyObject
 
 from onceward.integrations.django.django_private import is_loaded, unload
+from onceward.integrations.django.request_state import RequestSnapshot
 from onceward.runtime.orm_objects import Snapshot, find, remember_contents
 
 # An instance keeps its related objects, and whether it has been saved, in its ModelState.
@@ -14,7 +15,7 @@ _CHANGEABLE = (Model, ModelState, QuerySet, LazyObject)
 
 
 def remember_instances(call: object) -> Snapshot:
-    snapshot = Snapshot()
+    snapshot = RequestSnapshot()
     for found in find(call, lambda kind: issubclass(kind, _CHANGEABLE), snapshot):
         if not issubclass(type(found), LazyObject):
             snapshot.restores.append(remember_contents(vars(found)))

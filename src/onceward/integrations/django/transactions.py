@@ -9,7 +9,11 @@ from django.db import DEFAULT_DB_ALIAS, connections
 
 from onceward.errors import ConfigurationError
 from onceward.integrations.borrowed._sync.joined import Joined
-from onceward.integrations.django.atomic_requests import opt_out
+from onceward.integrations.django.atomic_requests import (
+    answering_refusals,
+    opt_out,
+    raise_if_refused,
+)
 from onceward.integrations.django.nesting import enclosing_transaction, once_inside
 from onceward.integrations.django.route import joined_route
 from onceward.integrations.django.store import DjangoStore
@@ -59,15 +63,17 @@ def atomic(fn: Any = None, /, *, using: str | None = None, **options: Unpack[Opt
                 "atomic decorates a plain function. Name a database with using=, and from "
                 "async code call the decorated function through sync_to_async."
             )
-        taking_tx = _taking_tx(fn)
+        taking_tx = _taking_tx(fn, alias)
 
+        @answering_refusals
         def transactional(*args: Any, **kwargs: Any) -> Any:
             if tx := enclosing_transaction(alias, settings):
                 with tx.savepoint():
-                    return fn(*args, **kwargs)
+                    return taking_tx(tx, *args, **kwargs)
             return db._replay.run(settings, taking_tx, args, kwargs)
 
         def with_key(key: Key, fingerprint: object, check: Callable[[], None]) -> Any:
+            @answering_refusals
             def keyed(*args: Any, **kwargs: Any) -> Any:
                 check()
                 if tx := enclosing_transaction(alias, settings):
@@ -81,10 +87,10 @@ def atomic(fn: Any = None, /, *, using: str | None = None, **options: Unpack[Opt
     return decorate if fn is None else decorate(fn)
 
 
-def _taking_tx(fn: Callable[..., Any]) -> Any:
+def _taking_tx(fn: Callable[..., Any], alias: str) -> Any:
     @wraps(fn)
     def call(tx: Transaction, /, *args: Any, **kwargs: Any) -> Any:
-        return fn(*args, **kwargs)
+        return raise_if_refused(fn(*args, **kwargs), alias)
 
     signature = inspect.signature(fn)
     tx = inspect.Parameter("_onceward_tx", inspect.Parameter.POSITIONAL_ONLY)
