@@ -165,7 +165,8 @@ def test_until_idle_waits_for_what_handlers_enqueue(db):
 
 
 def test_large_payloads_arrive_whole_and_in_order(db, url):
-    large = min(20_000_000, (db._store.max_payload or 20_000_002) - 2)
+    limit = db._store.max_payload or db.run(lambda tx: tx._connection.max_payload)
+    large = min(20_000_000, (limit or 20_000_002) - 2)
     payloads = [str(n) * size for n, size in enumerate([10, 3000, large, 5, large, 9])]
     db.run(lambda tx: tx.enqueue_many("events", payloads, key="A"))
     assert [message.payload for message in deliver(url)] == payloads
