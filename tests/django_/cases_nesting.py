@@ -72,6 +72,7 @@ def test_a_deadlock_that_is_caught_around_djangos_own_block_replays():
     both_hold_one, waiting = threading.Barrier(2, timeout=30), {1, 2}
 
     def take(id):
+        Account.objects.select_for_update().get(id=id)  # Django names a failed write by itself.
         Account.objects.filter(id=id).update(balance=F("balance") - 1)
 
     @atomic
