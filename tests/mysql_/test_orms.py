@@ -233,6 +233,19 @@ async def test_join_takes_an_async_driver_and_its_session(url, backend, driver):
     assert [message.payload for message in deliver(url)] == [1, 3]
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("driver", ["asyncmy", "aiomysql"])
+async def test_a_repeat_through_an_async_session_logs_no_key(url, driver, caplog):
+    engine = create_async_engine(make_url(url).set(drivername=f"mysql+{driver}", query={}))
+    results = iter([1, 2])
+    for _ in range(2):
+        async with AsyncSession(engine) as session, session.begin():
+            once = onceward.join(session).once
+            assert await once(f"private-{driver}", lambda _: next(results), fingerprint=1) == 1
+    await engine.dispose()
+    assert "private" not in caplog.text
+
+
 PROJECT = """
 import sys, django, pymysql
 from django.conf import settings

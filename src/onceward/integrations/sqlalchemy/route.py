@@ -9,7 +9,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from sqlalchemy import Connection, Engine, Pool
-from sqlalchemy.util import greenlet_spawn
+from sqlalchemy.util import await_only, greenlet_spawn
 
 from onceward.errors import ConfigurationError
 from onceward.integrations.borrowed.route import Route, driver_route
@@ -43,6 +43,9 @@ def joined_route(target: Any, schema: str | None) -> Route:
     # SQLAlchemy begins on asyncpg's behalf, and not before the first statement.
     if connection.dialect.driver != "asyncpg" or connection.connection.autocommit:
         route.dialect.part(Borrowing).check_joinable(route.raw, route.execute)
+    if connection.dialect.driver in ("asyncmy", "aiomysql"):
+        # SQLAlchemy's cursor would print the server's warning of a repeat, which quotes the key.
+        route.execute = partial(_await_own, connection, driver_route(route.raw, schema).execute)
     locate(route, connection.engine)
     route.notes = connection.info.setdefault("onceward", {})
     return route
@@ -90,6 +93,14 @@ def connect_apart(engine: Engine) -> Any:
 
     with ThreadPoolExecutor(1) as thread:  # As in `look`.
         return thread.submit(connect).result()
+
+
+def _await_own(connection: Connection, execute: Callable[[Step], Any], step: Step) -> Rows:
+    try:
+        rows: Rows = await_only(execute(step))
+    except BaseException as error:
+        raise_as_own(connection, error)
+    return rows
 
 
 def _execute(connection: Connection, step: Step) -> Rows:
