@@ -229,6 +229,18 @@ def test_only_plain_functions_are_decorated(wrong):
         atomic(wrong)
 
 
+def test_habits_from_djangos_atomic_are_told_what_to_write():
+    with pytest.raises(onceward.ConfigurationError, match="into a function"), atomic():
+        withdraw()
+    with pytest.raises(onceward.ConfigurationError, match="Only Django's atomic takes durable="):
+        atomic(durable=True)
+    with pytest.raises(onceward.ConfigurationError, match="Account is a class"):
+        atomic(Account)
+    with pytest.raises(onceward.TransactionError, match=r"database 'default'.*Use @atomic"):
+        enqueue("events", 1)
+    assert totals() == (100, 0)
+
+
 def test_a_handlers_connection_is_reused_and_closed_with_its_thread():
     atomic(enqueue_many)("events", [1, 2, 3], key="k")
     worker, used = onceward.Worker(database()), []

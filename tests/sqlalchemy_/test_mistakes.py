@@ -22,7 +22,7 @@ async def test_a_sync_engine_needs_a_sync_database(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("given", "words"), [(create_engine("sqlite://"), "in-memory"), (Session(), "got a Session")]
+    ("given", "words"), [(create_engine("sqlite://"), "in-memory"), (Session(), "got Session")]
 )
 def test_what_cannot_be_a_database_is_refused(given, words):
     with pytest.raises(ConfigurationError, match=words):
@@ -37,9 +37,9 @@ async def test_a_connection_or_a_session_is_sent_to_join(kind, tmp_path):
         with engine.connect() as connection, closing(sqlite3.connect(":memory:")) as raw:
             sessions = AsyncSession(async_engine), scoped_session(sessionmaker(engine))
             for given in (connection, async_connection, raw, *sessions):
-                with pytest.raises(ConfigurationError, match=r"an engine; got a .*onceward\.join"):
+                with pytest.raises(ConfigurationError, match=r"an engine; got .*onceward\.join"):
                     kind(given)
-            with pytest.raises(ConfigurationError, match="got a AsyncConnection"):
+            with pytest.raises(ConfigurationError, match="got AsyncConnection"):
                 kind(async_sessionmaker(async_connection))
     engine.dispose()
     await async_engine.dispose()

@@ -43,7 +43,7 @@ def unsupported(given: object) -> ConfigurationError:
     kind = type(given)
     return ConfigurationError(
         "A database is made from a URL such as sqlite:///app.db, a SQLAlchemy engine, or a "
-        f"sessionmaker that is bound to an engine; got a {kind.__name__} from "
+        f"sessionmaker that is bound to an engine; got {kind.__name__} from "
         f"{kind.__module__.partition('.')[0]}. To enqueue on a connection or a session of your "
         "own, use onceward.join. In Django, use onceward.integrations.django.database()."
     )

@@ -4,8 +4,9 @@ from collections import defaultdict
 from functools import partial
 from typing import Any
 
+from onceward.errors import TransactionError
 from onceward.integrations.borrowed.route import Route, driver_route
-from onceward.stores.borrowing import Borrowing, no_transaction
+from onceward.stores.borrowing import Borrowing
 from onceward.stores.dialect import Dialect, Step
 
 # By the settings, since a worker connects with those and nothing more.
@@ -30,7 +31,10 @@ def locate(route: Route, wrapper: Any) -> None:
 
 def joined_route(target: Any, schema: str | None) -> Route:
     if not target.in_atomic_block and target.get_autocommit():
-        raise no_transaction()
+        raise TransactionError(
+            f"No atomic block is open on the database {target.alias!r}, so there is no transaction "
+            "to join. Use @atomic or `with transaction.atomic():`, with the same using=."
+        )
     target.validate_no_broken_transaction()
     target.validate_thread_sharing()
     route = route_of(target, schema_of(target) if schema is None else schema)

@@ -2,8 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from functools import cache, wraps
-from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+from functools import cache, partial, wraps
+from typing import Any, NoReturn, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from django.db import DEFAULT_DB_ALIAS, connections
 
@@ -34,6 +34,19 @@ class _Decorator(Protocol):
     def __call__(self, fn: Callable[P, T], /) -> Transactional[P, T]: ...
 
 
+class _NotABlock(partial[Any]):
+    """The decorator, for those who write `with atomic():` as they do with Django's."""
+
+    def __enter__(self) -> NoReturn:
+        raise ConfigurationError(
+            "Onceward's atomic is not a `with` block, which could not be replayed. Move the block "
+            "into a function with @atomic, or use Django's transaction.atomic() for a savepoint."
+        )
+
+    def __exit__(self, *_: object) -> None:
+        """`with` looks for this before it calls `__enter__`."""
+
+
 def database(using: str | None = None) -> Database:
     """One of DATABASES, for `Worker`, `Admin` and `resolve`."""
     return _database(using or DEFAULT_DB_ALIAS)
@@ -53,11 +66,21 @@ def atomic(fn: Any = None, /, *, using: str | None = None, **options: Unpack[Opt
 
     Inside another such function it is a savepoint, and the outermost call replays.
     """
+    if djangos := sorted({"durable", "savepoint"} & options.keys()):
+        raise ConfigurationError(
+            f"Only Django's atomic takes {djangos[0]}=. Drop it: Onceward's commits when it is the "
+            "outermost, is a savepoint inside another, and raises inside a plain Django block."
+        )
     alias = using or DEFAULT_DB_ALIAS
     db = database(alias)
     settings = db._settings.overridden(dict(options))
 
     def decorate(fn: Any) -> Any:
+        if isinstance(fn, type):
+            raise ConfigurationError(
+                f"atomic decorates a function, and {fn.__name__} is a class. "
+                "Put it on a method, such as a view's post or dispatch."
+            )
         if not callable(fn) or is_async(fn) or is_generator(fn):
             raise ConfigurationError(
                 "atomic decorates a plain function. Name a database with using=, and from "
@@ -84,7 +107,7 @@ def atomic(fn: Any = None, /, *, using: str | None = None, **options: Unpack[Opt
 
         return opt_out(decorating.decorate(transactional, taking_tx, with_key), alias)
 
-    return decorate if fn is None else decorate(fn)
+    return _NotABlock(decorate) if fn is None else decorate(fn)
 
 
 def _taking_tx(fn: Callable[..., Any], alias: str) -> Any:
