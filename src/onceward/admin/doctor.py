@@ -50,6 +50,8 @@ def examine(
     try:
         if (held := read_held()) and held.rights:
             granted = list(_grants(grants, held, role))
+    except SchemaError:
+        pass  # There is no database to connect to, which the next step reports.
     except store.error as error:
         granted = [_refused("grants", error, store)]
     unread = (
