@@ -7,8 +7,10 @@ from contextlib import suppress
 from importlib import import_module
 
 import pytest
-from sqlalchemy import create_engine, make_url, text
+from sqlalchemy import create_engine, event, make_url, text
+from sqlalchemy.exc import IntegrityError
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 import onceward
 from onceward.runtime.concurrency import async_settle
@@ -296,3 +298,45 @@ def test_django_on_pymysql_migrates_replays_and_refuses_another_database(new_dat
     assert handled == "[7, 7] 2"
     assert "is oracle" in refusal
     assert "allow_migrate" in refusal
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+class Order(Base):
+    __tablename__ = "orders"
+    n: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+
+
+@pytest.fixture
+def engine(url):
+    engine = create_engine(LENDERS["pymysql"]._engine_url(url))
+    yield engine
+    engine.dispose()
+
+
+def test_a_flush_that_fails_raises_its_own_error(engine, backend):
+    def work(tx):
+        tx.execute(ORDER)
+        tx.session.add(Order(n=1))
+
+    with onceward.Database(engine) as db, pytest.raises(IntegrityError):
+        db.run(work)
+    assert outcome(backend) == (0, 0)
+
+
+def test_a_listeners_write_and_a_sessions_objects_go_with_their_attempt(engine, backend):
+    order, attempts = Order(n=7), []
+
+    def work(tx):
+        attempts.append(1)
+        tx.session.add(order)
+        with tx.session.begin_nested():
+            tx.execute(DEADLOCK if len(attempts) == 1 else "do 0")
+
+    with onceward.Database(engine) as db:
+        db.run(lambda tx: None)
+        event.listen(engine, "begin", lambda connection: connection.exec_driver_sql(ORDER))
+        db.run(work)
+    assert (len(attempts), sorted(backend.rows("orders", "n"))) == (2, [(1,), (7,)])

@@ -146,7 +146,8 @@ async def test_ending_it_through_the_driver_is_reported(
         await order(tx, 1)
         connection = tx.connection
         # asyncpg has no such methods, and psycopg2 runs SQL only on a cursor.
-        execute = getattr(connection, "execute", None) or connection.cursor().execute
+        has_execute = hasattr(connection, "execute")
+        execute = (connection if has_execute else await async_settle(connection.cursor())).execute
         await async_settle(getattr(connection, end, partial(execute, end))())
         if then == "begin":
             await async_settle(execute("begin"))

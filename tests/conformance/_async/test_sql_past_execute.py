@@ -26,8 +26,9 @@ def through_tx(tx, sql):
 
 
 async def on_driver(tx, sql):
-    connection = tx.connection
-    runner = connection if hasattr(connection, "execute") else connection.cursor()
+    runner = tx.connection
+    if not hasattr(runner, "execute"):
+        runner = await async_settle(runner.cursor())
     await async_settle(runner.execute(sql))
 
 

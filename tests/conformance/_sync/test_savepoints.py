@@ -147,7 +147,8 @@ def test_ending_it_through_the_driver_is_reported(
         order(tx, 1)
         connection = tx.connection
         # asyncpg has no such methods, and psycopg2 runs SQL only on a cursor.
-        execute = getattr(connection, "execute", None) or connection.cursor().execute
+        has_execute = hasattr(connection, "execute")
+        execute = (connection if has_execute else settle(connection.cursor())).execute
         settle(getattr(connection, end, partial(execute, end))())
         if then == "begin":
             settle(execute("begin"))

@@ -27,8 +27,9 @@ def through_tx(tx, sql):
 
 
 def on_driver(tx, sql):
-    connection = tx.connection
-    runner = connection if hasattr(connection, "execute") else connection.cursor()
+    runner = tx.connection
+    if not hasattr(runner, "execute"):
+        runner = settle(runner.cursor())
     settle(runner.execute(sql))
 
 
