@@ -18,13 +18,14 @@ from time import perf_counter
 
 import onceward
 from benchmarks.harness import django_databases, peak_megabytes
+from benchmarks.orms import engine_url
 from tests.backends import backend_class, backend_of
 
 KEY = itemgetter("key")
 INTERFACES = {
     "sqlite": "sync async sqlalchemy django join cli",
     "postgresql": "sync async sqlalchemy django join cli",
-    "mysql": "sync async join cli",
+    "mysql": "sync async sqlalchemy django join cli",
 }
 # Messages, how many to a commit, bytes in each, and whether nine in ten share a key.
 SHAPES = [
@@ -58,7 +59,7 @@ def open_async(url):
 def open_sqlalchemy(url):
     import sqlalchemy
 
-    engine = sqlalchemy.create_engine(url.replace("postgresql:", "postgresql+psycopg:"))
+    engine = sqlalchemy.create_engine(engine_url(url, is_async=False))
     return with_database(onceward.Database(engine))
 
 

@@ -23,6 +23,7 @@ EXTRAS = PROJECT["optional-dependencies"]
 
 # The modules that may need each extra. All others must import without any.
 FEATURES = {
+    "alembic": ["integrations.alembic"],
     "amqp": ["destinations.amqp"],
     "dashboard": ["dashboard"],
     "django": ["integrations.django"],
