@@ -54,13 +54,15 @@ def connect(wrapper: Any) -> None:
     if getattr(wrapper.connection, "closed", False):
         close(wrapper)
     wrapper.close_if_health_check_failed()
-    owed = _owed.pop(wrapper, {})
+    owed, is_new = _owed.pop(wrapper, {}), wrapper.connection is None
     try:
         wrapper.ensure_connection()
         _repeat(wrapper, owed)  # Only now, after the defaults that other receivers set.
     except BaseException:
+        if owed or is_new:  # Django would keep a connection that it had only half set up.
+            with suppress(Error):
+                wrapper.close()
         if owed:
-            wrapper.close()
             _owed[wrapper] = owed
         raise
 
