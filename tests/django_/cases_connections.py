@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -74,6 +75,24 @@ def test_a_connection_that_died_between_messages_is_replaced_before_the_call(kin
             if number == 1:
                 kill(sessions[0])
     assert calls == [1, 2] and sessions[0] != sessions[1]
+
+
+@pytest.mark.parametrize("kind", ["plain", "async"])
+def test_a_connection_that_died_after_a_slow_calls_last_query_is_replaced(kind):
+    calls, finished = [], []
+
+    def handle(message):
+        calls.append(message.payload)
+        session = ask(SESSION)
+        if message.payload == 1:
+            kill(session)
+            time.sleep(0.01)  # Its other work.
+        finished.append(message.payload)
+
+    atomic(enqueue_many)("events", [1, 2], key="k")
+    with running(worker_calling(handle, kind)):
+        wait_until(lambda: finished == [1, 2])
+    assert calls == [1, 2]
 
 
 @pytest.mark.parametrize("kind", ["plain", "async"])

@@ -18,7 +18,7 @@ from onceward.worker.execution.pacing import SPARE
 from onceward.worker.handler import Handler
 
 _PATIENCE = 30.0
-# Seconds after a message for which its connection is used unchecked. A check is a round trip.
+# A check is a round trip, so a call that starts within this many seconds of the last has none.
 _TRUSTED_FOR = 0.002
 
 
@@ -33,7 +33,7 @@ class ThreadConnections:
     turn: Turn | None = None
     handler: Handler | None = None
     is_connecting = False
-    _tidied_at = 0.0
+    _started_at = 0.0
 
     def __init__(self) -> None:
         self.wrappers: list[Any] = []
@@ -45,8 +45,9 @@ class ThreadConnections:
         return any(wrapper.connection is not None for wrapper in self.wrappers)
 
     def prepare(self) -> None:
-        """The server may have ended a connection while the thread had no work."""
-        if monotonic() > self._tidied_at + _TRUSTED_FOR:
+        """The server may have ended a connection since its last query, even during that call."""
+        earlier, self._started_at = self._started_at, monotonic()
+        if self._started_at > earlier + _TRUSTED_FOR:
             for wrapper in self.wrappers:
                 if wrapper.connection is not None:
                     _close_if_obsolete(wrapper)
@@ -62,7 +63,6 @@ class ThreadConnections:
             if wrapper.connection is not None:
                 private.forget_check(wrapper)
                 _close_if_obsolete(wrapper)
-        self._tidied_at = monotonic()
 
     def close(self) -> None:
         """From any thread, provided that their own is not using them."""
