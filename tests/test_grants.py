@@ -190,6 +190,17 @@ def test_the_doctor_names_a_missing_grant_and_no_other_roles(store, new_database
 
 
 @pytest.mark.skipif("mysql" not in STORES, reason="MariaDB is left out")
+def test_a_login_from_which_the_tables_are_hidden_is_not_only_told_to_migrate(new_database):
+    logins = Logins("mysql", new_database("mysql"))
+    logins.query(f"revoke select on onceward_schema from {logins.names['producer']}")
+    with (
+        onceward.Database(logins.urls["producer"]) as db,
+        pytest.raises(onceward.SchemaError, match="check this login's grants"),
+    ):
+        db.run(checkout)
+
+
+@pytest.mark.skipif("mysql" not in STORES, reason="MariaDB is left out")
 def test_the_doctor_reads_grants_on_a_read_only_server(new_database):
     logins = Logins("mysql", new_database("mysql"))
     logins.query(f"revoke delete on onceward_claims from {logins.names['worker']}")

@@ -32,7 +32,8 @@ def check_schema(
     option = f" --onceward-schema {shlex.quote(schema)}" if schema else ""
     has = f"version {found} of Onceward's tables, and this release needs version {LATEST}"
     # Some databases hide a table from a login that has no right to it.
-    unseen = "; if that was done, let this login read onceward_migrations" if found == 1 else ""
+    remedy = {0: "check this login's grants", 1: "let this login read onceward_migrations"}
+    unseen = f"; if that was done, {remedy[found]}" if found in remedy else ""
     raise NoTables(
         f"{where} has {has if found else 'no Onceward tables'}. "
         f"Run `onceward migrate{option}`, or call db.migrate(){unseen}."
