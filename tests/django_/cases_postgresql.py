@@ -22,6 +22,21 @@ def lose_connection():
     elsewhere(f"select pg_terminate_backend({connection.connection.info.backend_pid}, 5000)")
 
 
+@pytest.mark.parametrize("no_key", [False, True])
+def test_an_iterator_can_lock_its_rows(no_key):
+    @atomic
+    def run():
+        rows = Account.objects.select_for_update(no_key=no_key).iterator()
+        balances = [account.balance for account in rows]
+        elsewhere(
+            "update bank_account set balance = 0 "
+            "where id in (select id from bank_account for update skip locked)"
+        )
+        return balances
+
+    assert (run(), totals()) == ([100], (100, 0))
+
+
 def test_100_less_10_under_a_forced_conflict_is_90_with_one_message():
     attempts, hooks = [], []
 

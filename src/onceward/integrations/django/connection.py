@@ -1,5 +1,6 @@
 """Django's connection, borrowed for one attempt or one run of our statements."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -15,6 +16,8 @@ from onceward.integrations.django.route import locate, route_of
 from onceward.stores.base import Mode, State
 from onceward.stores.calls import AnyCall, Rows
 from onceward.stores.dialect import Dialect
+
+_LOCKS_ROWS = re.compile(r"\bFOR (NO KEY )?UPDATE\b")
 
 
 class DjangoConnection(BorrowedConnection):
@@ -129,6 +132,12 @@ class DjangoConnection(BorrowedConnection):
         self._run_all(calls)  # Django is in autocommit mode, which saves BEGIN and COMMIT.
 
     def _guard(self, execute: Callable[..., Any], sql: Any, params: Any, *rest: Any) -> Any:
+        cursor = rest[-1]["cursor"]
+        # The driver stays in autocommit mode, so Django gives `iterator()` a cursor WITH HOLD,
+        # which PostgreSQL does not let lock rows.
+        if getattr(cursor.cursor, "withhold", False) and _LOCKS_ROWS.search(sql):
+            cursor.close()
+            cursor.cursor = self.wrapper.create_cursor()
         try:
             return super()._guard(execute, sql, params, *rest)
         except Error as error:
