@@ -18,7 +18,7 @@ from django.views.decorators.http import require_POST
 
 import onceward
 from onceward.integrations.django import atomic, database, enqueue
-from onceward.testing import drain, inject
+from onceward.testing import drain, enqueued, inject
 from tests.django_.project import Account, totals
 
 
@@ -28,6 +28,24 @@ def withdraw(amount=10):
     account.save()
     enqueue("events", amount)
     return account.balance
+
+
+@pytest.mark.parametrize("keyed", [False, True])
+def test_an_inner_call_that_fails_leaves_the_messages_from_before_it(keyed):
+    @atomic
+    def inner():
+        withdraw(2)
+        raise ValueError
+
+    @atomic
+    def outer():
+        withdraw(1)
+        with suppress(ValueError):
+            (inner.once("fails") if keyed else inner)()
+        return withdraw(3)
+
+    assert outer() == 96
+    assert [message.payload for message in enqueued(database())] == [1, 3]
 
 
 def test_an_inner_call_is_a_savepoint_that_takes_its_messages_and_hooks_with_it():

@@ -27,6 +27,9 @@ class Pending:
             if verb == "savepoint":
                 self.mark(name)
             elif verb == "release" or (verb == "rollback" and "to" in words):
+                missed = self._is_late and all(mark[0] != name for mark in self._marks)
+                if missed and verb == "rollback":
+                    self.messages.clear()
                 self.leave(name, rolled_back=verb == "rollback")
 
     def follow_late(self) -> bool:
@@ -52,5 +55,3 @@ class Pending:
                 if rolled_back:
                     del self.messages[messages:], self.calls[calls:], self.hooks[hooks:]
                 return
-        if rolled_back and self._is_late:
-            self.messages.clear()
