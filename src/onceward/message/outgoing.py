@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from copy import copy
+from datetime import datetime
 from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter
@@ -18,18 +19,19 @@ from onceward.errors import ConfigurationError, InvalidMessage, unknown_name
 from onceward.message import Message, codec
 from onceward.message.ids import LANES, NO_KEY, new_id, new_ids
 from onceward.message.object_ids import ObjectId, object_id_types
-from onceward.retrying import Duration, seconds
+from onceward.message.priorities import check_priority, stored_name
+from onceward.message.timing import FIRST_TIME, MAX_DELAY, check_delay, check_due
+from onceward.retrying import Duration
 from onceward.retrying.durations import positive_seconds
 
 MAX_KEY_LENGTH = 255
-MAX_DELAY = 3653 * 86400.0
 MAX_HEADER_BYTES = 64 * 1024
 
 Key = str | int | UUID | ObjectId
 
 _QUEUE_NAME = re.compile(r"[\w.:/@-]{1,100}")
 _UNSTORABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
-_settings_of = attrgetter("queue", "headers", "delay", "dedupe_for")
+_settings_of = attrgetter("queue", "headers", "due", "dedupe_for", "max_delay", "priority")
 
 
 class Batch(msgspec.Struct, gc=False):
@@ -41,9 +43,18 @@ class Batch(msgspec.Struct, gc=False):
     keys: list[str | None]
     payloads: list[bytes]
     headers: str | None = None
-    delay: float | None = None
+    # See `timing.FIRST_TIME`.
+    due: float | None = None
     dedupe_keys: list[str] = msgspec.field(default_factory=list)
     dedupe_for: float | None = None
+    names: list[str] = msgspec.field(default_factory=list)
+    # Set for every batch that has names.
+    max_delay: float | None = None
+    priority: int = 0
+
+    @property
+    def stored_queue(self) -> str:
+        return stored_name(self.queue, self.priority)
 
     def check_size(self, limit: int) -> None:
         if (size := max(map(len, self.payloads), default=0)) > limit:
@@ -58,6 +69,10 @@ class Sending(TypedDict, total=False):
 
     headers: Mapping[str, str] | None
     delay: Duration | None
+    at: datetime | None
+    name: Key | Callable[[Any], Key] | None
+    max_delay: Duration | None
+    priority: int
     dedupe_for: Duration
 
 
@@ -77,7 +92,8 @@ def one(
         message_id = new_id(lane)
     batch = Batch(check_queue(queue), [lane], [message_id], [text], [codec.encode(payload)])
     if options or dedupe is not None:
-        _apply(batch, None if dedupe is None else [dedupe], options)
+        name = options.get("name")
+        _apply(batch, [] if dedupe is None else [dedupe], [] if name is None else [name], options)
     if events.tracer:
         _add_trace(batch, events.tracer, options)
     return batch
@@ -94,26 +110,30 @@ def many(
         raise InvalidMessage(
             f"enqueue_many takes several payloads, not one {type(payloads).__name__}. Use enqueue."
         )
-    if dedupe is not None and not callable(dedupe):
-        raise InvalidMessage("In enqueue_many, dedupe is a function of the payload.")
+    name: Any = options.get("name")
+    for option, given in ("dedupe", dedupe), ("name", name):
+        if given is not None and not callable(given):
+            raise InvalidMessage(f"In enqueue_many, {option} is a function of the payload.")
     if isinstance(payloads, list | tuple):
         encoded = codec.encode_all(payloads)
         keys = list(map(key, payloads)) if callable(key) else [key] * len(payloads)
-        names = list(map(dedupe, payloads)) if dedupe else []
+        dedupe_keys = list(map(dedupe, payloads)) if dedupe else []
+        names = list(map(name, payloads)) if name else []
     else:
         # One at a time, because a generator may yield the same object again, changed.
-        encoded, keys, names = [], [], []
+        encoded, keys, dedupe_keys, names = [], [], [], []
         for payload in payloads:
             encoded.append(codec.encode(payload))
             keys.append(key(payload) if callable(key) else key)
-            names += [dedupe(payload)] if dedupe else []
+            dedupe_keys += [dedupe(payload)] if dedupe else []
+            names += [name(payload)] if name else []
     texts = _check_keys(keys)
     lanes = [crc32(text.encode()) % LANES if text else NO_KEY for text in texts]
     ids = new_ids(lanes)
     if not all(texts):
         lanes = _lanes(texts, ids)
     batch = Batch(check_queue(queue), lanes, ids, texts, encoded)
-    _apply(batch, names, options)
+    _apply(batch, dedupe_keys, names, options)
     if events.tracer:
         _add_trace(batch, events.tracer, options)
     return batch
@@ -140,6 +160,7 @@ def joined(batches: Iterable[Batch]) -> Iterator[Batch]:
             run.keys += batch.keys
             run.payloads += batch.payloads
             run.dedupe_keys += batch.dedupe_keys
+            run.names += batch.names
         yield run
 
 
@@ -147,16 +168,35 @@ def _lanes(keys: list[str | None], ids: list[str]) -> list[int]:
     return [crc32((key or id).encode()) % LANES for key, id in zip(keys, ids, strict=True)]
 
 
-def _apply(batch: Batch, dedupe_keys: list[Key] | None, options: Sending) -> None:
+def _apply(batch: Batch, dedupe_keys: list[Key], names: list[Any], options: Sending) -> None:
     for name in options.keys() - Sending.__annotations__:
         known = [*Sending.__annotations__, "key", "dedupe"]
         raise ConfigurationError(unknown_name("option", name, known))
     batch.headers = _encode_headers(options.get("headers"))
-    batch.delay = _check_delay(options.get("delay"))
+    batch.due = check_due(options.get("delay"), options.get("at"))
+    if (priority := options.get("priority")) is not None:
+        batch.priority = check_priority(priority, batch.queue, has_key=any(batch.keys))
+    if names or options.get("max_delay") is not None:
+        _name(batch, names, options, deduped=bool(dedupe_keys))
     if dedupe_keys:
         batch.dedupe_keys = [check_key(key, "A dedupe key") for key in dedupe_keys]
         window = positive_seconds(options.get("dedupe_for", 86400), "dedupe_for")
         batch.dedupe_for = min(window, MAX_DELAY)
+
+
+def _name(batch: Batch, names: list[Any], options: Sending, *, deduped: bool) -> None:
+    if options.get("name") is None:
+        raise InvalidMessage("max_delay= bounds how long name= puts a message off. Add a name.")
+    if batch.due is None and options.get("delay") is None:
+        raise InvalidMessage(
+            "name= replaces a message while it is delayed, so it needs delay= or at=. "
+            "To drop a repeat instead, use dedupe=."
+        )
+    if deduped:
+        raise InvalidMessage("name= keeps the last message, and dedupe= the first. Drop one.")
+    longest = options.get("max_delay")
+    batch.names = [check_key(name, "A name") for name in names]
+    batch.max_delay = FIRST_TIME if longest is None else check_delay(longest, "max_delay")
 
 
 def _add_trace(batch: Batch, tracer: events.Tracer, options: Sending) -> None:
@@ -209,14 +249,6 @@ def _check_keys(keys: list[Any]) -> list[str | None]:
         if fits and "".join(keys).isprintable():
             return keys
     return [None if key is None else check_key(key) for key in keys]
-
-
-def _check_delay(delay: Duration | None) -> float | None:
-    if delay is None:
-        return None
-    if (wait := seconds(delay, "delay")) > MAX_DELAY:
-        raise InvalidMessage("A delay is at most ten years. Pass a duration, not a point in time.")
-    return wait or None
 
 
 def _encode_headers(headers: Mapping[str, str] | None) -> str | None:

@@ -15,7 +15,7 @@ from onceward.stores.statements import expand, read_folder
 P = TypeVar("P")
 
 # What the statements in `tables/` say where databases differ. A dialect replaces some of these,
-# and adds $now, $after(seconds), $age(time), $unix(time) and $in(:list).
+# and adds $now, $after(seconds), $age(time), $unix(time), $from_unix(seconds) and $in(:list).
 _SPELLINGS = {
     "text": "$1",  # An id, as text.
     "bytes": "$1",  # A column as bytes, whatever was stored in it.

@@ -26,6 +26,7 @@ NEEDS = {
     "positions": ("i", "si", ""),
     "messages": ("i", "siud", "s"),
     "delayed": ("siud", "siud", "s"),
+    "names": ("siu", "siud", "s"),
     "dedupe": ("siu", "siud", ""),
     "parked": ("", "siud", "sud"),
     "holds": ("", "siud", "su"),

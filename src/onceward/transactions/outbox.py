@@ -16,6 +16,7 @@ from onceward.stores.operations.transactions import (
     receipts,
     reservations,
 )
+from onceward.transactions.delayed import replacements
 
 # Limits for one statement, far below any server's.
 _MAX_ROWS = 10_000
@@ -29,18 +30,21 @@ _last_woken: dict[tuple[str | None, str], float] = {}
 def inserts(batches: list[Batch]) -> list[AnyCall]:
     calls: list[AnyCall] = []
     for batch in joined(batches):
-        queue, headers, lanes, ids = batch.queue, batch.headers, batch.lanes, batch.ids
+        queue, headers, lanes, ids = batch.stored_queue, batch.headers, batch.lanes, batch.ids
         keys, payloads = batch.keys, batch.payloads
-        if len(ids) == 1 and not batch.delay and not batch.dedupe_for:
+        if batch.names:
+            calls += replacements(batch)
+            continue
+        if len(ids) == 1 and not batch.due and not batch.dedupe_for:
             calls.append(outbox.enqueue_one(queue, headers, lanes[0], ids[0], keys[0], payloads[0]))
             continue
         for part in _parts(payloads):
             messages = (queue, headers, lanes[part], ids[part], keys[part], payloads[part])
             if batch.dedupe_for:
-                unless = (batch.dedupe_keys[part], batch.dedupe_for)
-                calls.append(outbox.enqueue_unless_seen(*messages, batch.delay, *unless))
-            elif batch.delay:
-                calls.append(outbox.delay(*messages, batch.delay))
+                unless = (batch.dedupe_keys[part], batch.dedupe_for, batch.queue)
+                calls.append(outbox.enqueue_unless_seen(*messages, batch.due, *unless))
+            elif batch.due:
+                calls.append(outbox.delay(*messages, batch.due))
             else:
                 calls.append(outbox.enqueue(*messages))
     return calls
@@ -74,9 +78,10 @@ def queues_to_wake(batches: list[Batch], schema: str | None) -> list[str]:
     now = monotonic()
     queues = []
     for batch in batches:
-        if now - _last_woken.get((schema, batch.queue), 0) > _WAKE_INTERVAL:
+        queue = batch.stored_queue
+        if now - _last_woken.get((schema, queue), 0) > _WAKE_INTERVAL:
             if len(_last_woken) > 10_000:
                 _last_woken.clear()
-            _last_woken[schema, batch.queue] = now
-            queues.append(batch.queue)
+            _last_woken[schema, queue] = now
+            queues.append(queue)
     return queues

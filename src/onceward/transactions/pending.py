@@ -10,12 +10,19 @@ from onceward.stores.sql_words import statements_in
 class Pending:
     def __init__(self) -> None:
         self.messages: list[Batch] = []
+        # How many of them are in the database already.
+        self._stored = 0
         self.calls: list[AnyCall] = []
         self.hooks: list[Callable[[], object]] = []
         # The errors of the function's statements, even those that it caught.
         self.errors: list[Exception] = []
-        self._marks: list[tuple[str, int, int, int]] = []
+        self._marks: list[tuple[str, int, int, int, int]] = []
         self._is_late = False
+
+    def take(self) -> list[Batch]:
+        """The messages that are yet to be stored, for a caller that stores them now."""
+        stored, self._stored = self._stored, len(self.messages)
+        return self.messages[stored:]
 
     def follow(self, sql: str) -> None:
         """Called with each statement that has run, to mirror its savepoints."""
@@ -29,7 +36,7 @@ class Pending:
             elif verb == "release" or (verb == "rollback" and "to" in words):
                 missed = self._is_late and all(mark[0] != name for mark in self._marks)
                 if missed and verb == "rollback":
-                    self.messages.clear()
+                    self.messages, self._stored = [], 0
                 self.leave(name, rolled_back=verb == "rollback")
 
     def follow_late(self) -> bool:
@@ -44,14 +51,16 @@ class Pending:
         self.errors.append(error)
 
     def mark(self, name: str) -> None:
-        self._marks.append((name, len(self.messages), len(self.calls), len(self.hooks)))
+        lengths = len(self.messages), len(self.calls), len(self.hooks)
+        self._marks.append((name, self._stored, *lengths))
 
     def leave(self, name: str, *, rolled_back: bool) -> None:
         """Release a savepoint, or roll back to it. As in SQL, a rollback keeps the savepoint."""
         for index in reversed(range(len(self._marks))):
-            marked, messages, calls, hooks = self._marks[index]
+            marked, stored, messages, calls, hooks = self._marks[index]
             if marked == name:
                 del self._marks[index + rolled_back :]
                 if rolled_back:
+                    self._stored = stored
                     del self.messages[messages:], self.calls[calls:], self.hooks[hooks:]
                 return

@@ -131,8 +131,7 @@ def enqueue(
     **options: Unpack[Sending],
 ) -> str:
     """Store a message with the current atomic block, ours or Django's, and return its id."""
-    joined = Joined(joined_route, connections[using or DEFAULT_DB_ALIAS])
-    return joined.enqueue(queue, payload, key=key, dedupe=dedupe, **options)
+    return _joined(using).enqueue(queue, payload, key=key, dedupe=dedupe, **options)
 
 
 def enqueue_many(
@@ -145,5 +144,13 @@ def enqueue_many(
     **options: Unpack[Sending],
 ) -> list[str]:
     """`enqueue` each payload. `key` may be a function of the payload."""
-    joined = Joined(joined_route, connections[using or DEFAULT_DB_ALIAS])
-    return joined.enqueue_many(queue, payloads, key=key, dedupe=dedupe, **options)
+    return _joined(using).enqueue_many(queue, payloads, key=key, dedupe=dedupe, **options)
+
+
+def cancel(queue: str, name: Key, *, using: str | None = None) -> bool:
+    """Remove a delayed message by its name or id. True means that it never starts."""
+    return _joined(using).cancel(queue, name)
+
+
+def _joined(using: str | None) -> Joined:
+    return Joined(joined_route, connections[using or DEFAULT_DB_ALIAS])

@@ -75,6 +75,7 @@ class MssqlDialect(Dialect):
         "after": "@now + $1",
         "age": "(@now - $1)",
         "unix": "$1",
+        "from_unix": "$1",
         "in": "in (select item from $each(items, $1 as item))",
         "is": "$1 = 1",
         "code": "unicode($1)",

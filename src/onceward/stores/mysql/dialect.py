@@ -34,6 +34,7 @@ class MysqlDialect(Dialect):
         "after": "$now + interval least($1, 100000000000) second",  # A datetime ends with 9999.
         "age": "(timestampdiff(microsecond, $1, $now) / 1e6)",
         "unix": "timestampdiff(microsecond, '1970-01-01', $1) / 1e6",
+        "from_unix": "cast('1970-01-01' as datetime(6)) + interval $1 second",
         "in": "in ($1)",
         "is": "$1 = true",
         "index": "force index ($2)",

@@ -48,7 +48,7 @@ class Reading(Protocol):
     def promote(self, queue: Name, lanes: list[Lane], limit: int) -> Call[int]:
         """Moves due messages to the end of their lanes, with a row for each.
 
-        It passes over a locked one, which is a reservation that is being confirmed.
+        It passes over a locked one, which is being confirmed, cancelled or replaced.
         """
 
     def list_due_queues(

@@ -1,9 +1,14 @@
 """What a producer asks."""
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from onceward.stores.calls import Call, calls_of
-from onceward.stores.records import BatchProgress, Id, Lane, Name, OnceResult, Token
+from onceward.stores.records import BatchProgress, Id, Lane, Name, OnceResult, Prose, Token
+
+
+class Whereabouts(NamedTuple):
+    queue: str
+    headers: str | None
 
 
 class Outbox(Protocol):
@@ -30,7 +35,8 @@ class Outbox(Protocol):
         keys: list[Name | None],
         payloads: list[bytes],
         seconds: float,
-    ) -> Call[None]: ...
+    ) -> Call[None]:
+        """Here and below, `seconds` is a delay or a time: see `message.timing.FIRST_TIME`."""
 
     def enqueue_unless_seen(
         self,
@@ -43,11 +49,41 @@ class Outbox(Protocol):
         seconds: float | None,
         names: list[Name],
         window: float,
+        scope: Name,
     ) -> Call[None]:
-        """Leaves out each message whose name was claimed in the last `window` seconds."""
+        """Leaves out each whose name was claimed in `scope` in the last `window` seconds."""
 
     def prune_dedupe(self, limit: int) -> Call[object]:
         """A row for each claim that it deleted."""
+
+
+class Delayed(Protocol):
+    def take_name(
+        self, slot: Name, queue: Name, name: Prose, id: Id, seconds: float, max_delay: float
+    ) -> Call[None]:
+        """Gives the name to `id`, and notes when that is due and which message it replaces."""
+
+    def cancel_replaced(self, slot: Name) -> Call[int]:
+        """A row if that message was still delayed."""
+
+    def delay_named(
+        self,
+        slot: Name,
+        queue: Name,
+        headers: str | None,
+        lane: Lane,
+        id: Id,
+        key: Name | None,
+        payload: bytes,
+    ) -> Call[None]: ...
+
+    def find_delayed(self, id: Id) -> Call[Whereabouts]: ...
+
+    def cancel_delayed(self, id: Id) -> Call[int]:
+        """A row if it was still delayed."""
+
+    def prune_names(self, limit: int) -> Call[object]:
+        """A row for each that it deleted: those whose messages fell due a minute ago."""
 
 
 class Reservations(Protocol):
@@ -129,6 +165,7 @@ class Notifications(Protocol):
 
 
 outbox = calls_of(Outbox)
+delayed = calls_of(Delayed)
 reservations = calls_of(Reservations)
 once_keys = calls_of(OnceKeys)
 batches = calls_of(Batches)

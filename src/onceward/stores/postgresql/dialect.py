@@ -49,6 +49,7 @@ class PostgresDialect(Dialect):
         "after": "$now + make_interval(secs => $1)",
         "age": "date_part('epoch', $now - $1)",
         "unix": "date_part('epoch', $1)",
+        "from_unix": "to_timestamp($1)",
         "in": "= any($1)",
         "text": "$1::text",
         "exact": '$1 collate "C"',

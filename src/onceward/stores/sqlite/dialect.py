@@ -25,6 +25,7 @@ class SqliteDialect(Dialect):
         "after": "$now + $1 / 86400.0",
         "age": "(($now - $1) * 86400)",
         "unix": "round(($1 - 2440587.5) * 86400, 3)",
+        "from_unix": "($1 / 86400.0 + 2440587.5)",
         "in": "in (select value from json_each($1))",
         "bytes": "cast($1 as blob)",
         "code": "unicode($1)",

@@ -212,7 +212,7 @@ class Replay:
         if self._store.lent or connection.may_have_committed:
             tx._in_turn(connection.flush)
         tx._open = False
-        calls = inserts(tx._pending.messages)
+        calls = inserts(tx._pending.take())
         while len(calls) > _MAX_WITH_COMMIT:
             connection.run(*calls[:_MAX_WITH_COMMIT])
             del calls[:_MAX_WITH_COMMIT]

@@ -19,20 +19,23 @@ from onceward.runtime.concurrency import Lock, Result, settle
 from onceward.runtime.forking import is_inherited, parents_transaction
 from onceward.stores._sync.connection import Connection
 from onceward.stores.base import ENDS_TRANSACTION, Mode, State, Store
-from onceward.stores.calls import Call
+from onceward.stores.borrowing import Borrowing, Exchange
+from onceward.stores.calls import AnyCall, Call, Rows
 from onceward.stores.operations.transactions import reservations
 from onceward.stores.sql_words import text_of
+from onceward.transactions._sync.producer import Producer, drive
 from onceward.transactions.arguments import Arguments
 from onceward.transactions.context import enclosing, log
 from onceward.transactions.hold import Hold
 from onceward.transactions.options import shared_keyword, step_policy
+from onceward.transactions.outbox import inserts
 from onceward.transactions.pending import Pending
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
 
-class Transaction:
+class Transaction(Producer):
     """One attempt. The function may run again, so it keeps its side effects in here."""
 
     # The once keys whose functions are running in it.
@@ -182,10 +185,33 @@ class Transaction:
             self._doom = self._doom or (error if isinstance(error, Exception) else failure)
         self._pending.leave(name, rolled_back=True)
 
-    def _add(self, batch: Batch) -> list[str]:
+    def _perform(self, exchange: Exchange[T]) -> T:
+        def run(call: AnyCall) -> Rows:
+            rows: list[Rows] = self._in_turn(self._connection.run, call)
+            return rows[0]
+
+        drive(run, self._storing_early())
+        return drive(run, exchange)
+
+    def _storing_early(self) -> Exchange[None]:
+        """So that a statement finds the messages that would have waited for COMMIT."""
+        self._check_can_write()
+        if batches := self._pending.take():
+            borrowing = self._store.dialect.part(Borrowing)
+            try:
+                # Their sizes were checked, and their wake-ups follow COMMIT.
+                yield from borrowing.insert_joined(inserts(batches), Batch("", [], [], [], []), [])
+            except Exception as error:
+                self._doom = self._doom or error  # Some may be stored, and others not.
+                raise
+
+    def _check_can_write(self) -> None:
         self._check_can_undo()
         if self._mode.read_only:
             raise TransactionError("A read-only transaction cannot enqueue. Drop read_only=True.")
+
+    def _add(self, batch: Batch) -> list[str]:
+        self._check_can_write()
         if limit := self._store.max_payload or self._connection.max_payload:
             batch.check_size(limit)
         self._pending.messages.append(batch)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from time import monotonic
 
 from onceward.stores.operations.admin import minutes
-from onceward.stores.operations.transactions import once_keys, outbox
+from onceward.stores.operations.transactions import delayed, once_keys, outbox
 from onceward.worker.agenda import Job
 from onceward.worker.queue.served import ServedQueue
 from onceward.worker.queue.session import Shared
@@ -43,9 +43,10 @@ class Upkeep:
     def _prune(self) -> float:
         self._pruned = True
         with suppress(Exception):
-            if len(self._pool.fetch(outbox.prune_dedupe(_PRUNE_ROWS))) == _PRUNE_ROWS:
-                self._pruned = False
-                return monotonic() + 0.05
+            for prune in outbox.prune_dedupe, delayed.prune_names:
+                if len(self._pool.fetch(prune(_PRUNE_ROWS))) == _PRUNE_ROWS:
+                    self._pruned = False
+                    return monotonic() + 0.05
             self._pool.run(minutes.prune_minutes(int(time.time() // 60) - _KEPT_MINUTES))
             if self._prune_once_keys():
                 self._pruned = False

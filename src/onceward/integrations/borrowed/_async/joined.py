@@ -4,6 +4,7 @@ import inspect
 from asyncio import CancelledError
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar, TypeVarTuple, Unpack, overload
 from weakref import WeakKeyDictionary
 
@@ -21,6 +22,7 @@ from onceward.stores._async.schema import check_schema
 from onceward.stores.borrowing import Borrowing, Exchange
 from onceward.stores.calls import AnyCall, Rows
 from onceward.stores.dialect import Dialect
+from onceward.transactions._async.producer import AsyncProducer, async_drive
 from onceward.transactions.context import current
 from onceward.transactions.fingerprints import fingerprint_of
 from onceward.transactions.keys import DEFAULT_RETENTION, KeyedCall
@@ -35,7 +37,7 @@ _is_fault = mongodb | mssql | mysql | postgresql | sqlite
 _checked: WeakKeyDictionary[object, dict[Dialect, Dialect]] = WeakKeyDictionary()
 
 
-class AsyncJoined:
+class AsyncJoined(AsyncProducer):
     """Writes at once, and leaves the commit to the application."""
 
     def __init__(
@@ -184,6 +186,16 @@ class AsyncJoined:
         route: Route = await async_settle(self._find_route(self._target, self._schema))
         return route
 
+    async def _perform(self, exchange: Exchange[T]) -> T:
+        route = await self._route()
+        async with _writing(route):
+            tx = current.get()
+            if tx and tx._open and tx._pending.messages and tx._connection.raw is route.raw:
+                schema = tx._store.dialect.schema
+                if schema == route.dialect.schema if schema else self._schema is None:
+                    await _exchange(route, tx._storing_early())
+            return await _exchange(route, exchange)
+
     async def _insert(self, batch: Batch) -> list[str]:
         route = await self._route()
         if (tx := current.get()) and tx._open:
@@ -256,18 +268,7 @@ async def _find_tables(route: Route, borrowing: Borrowing) -> None:
 
 
 async def _exchange(route: Route, exchange: Exchange[T]) -> T:
-    try:
-        call = next(exchange)
-        while True:
-            try:
-                rows = await _run(route, call)
-            except Exception as error:
-                call = exchange.throw(error)
-            else:
-                call = exchange.send(rows)
-    except StopIteration as end:
-        result: T = end.value
-        return result
+    return await async_drive(partial(_run, route), exchange)
 
 
 async def _run(route: Route, call: AnyCall) -> Rows:

@@ -5,6 +5,7 @@ import inspect
 from asyncio import CancelledError
 from collections.abc import Iterator, Awaitable, Callable, Iterable
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar, TypeVarTuple, Unpack, overload
 from weakref import WeakKeyDictionary
 
@@ -22,6 +23,7 @@ from onceward.stores._sync.schema import check_schema
 from onceward.stores.borrowing import Borrowing, Exchange
 from onceward.stores.calls import AnyCall, Rows
 from onceward.stores.dialect import Dialect
+from onceward.transactions._sync.producer import Producer, drive
 from onceward.transactions.context import current
 from onceward.transactions.fingerprints import fingerprint_of
 from onceward.transactions.keys import DEFAULT_RETENTION, KeyedCall
@@ -36,7 +38,7 @@ _is_fault = mongodb | mssql | mysql | postgresql | sqlite
 _checked: WeakKeyDictionary[object, dict[Dialect, Dialect]] = WeakKeyDictionary()
 
 
-class Joined:
+class Joined(Producer):
     """Writes at once, and leaves the commit to the application."""
 
     def __init__(
@@ -163,6 +165,16 @@ class Joined:
         route: Route = settle(self._find_route(self._target, self._schema))
         return route
 
+    def _perform(self, exchange: Exchange[T]) -> T:
+        route = self._route()
+        with _writing(route):
+            tx = current.get()
+            if tx and tx._open and tx._pending.messages and tx._connection.raw is route.raw:
+                schema = tx._store.dialect.schema
+                if schema == route.dialect.schema if schema else self._schema is None:
+                    _exchange(route, tx._storing_early())
+            return _exchange(route, exchange)
+
     def _insert(self, batch: Batch) -> list[str]:
         route = self._route()
         if (tx := current.get()) and tx._open:
@@ -235,18 +247,7 @@ def _find_tables(route: Route, borrowing: Borrowing) -> None:
 
 
 def _exchange(route: Route, exchange: Exchange[T]) -> T:
-    try:
-        call = next(exchange)
-        while True:
-            try:
-                rows = _run(route, call)
-            except Exception as error:
-                call = exchange.throw(error)
-            else:
-                call = exchange.send(rows)
-    except StopIteration as end:
-        result: T = end.value
-        return result
+    return drive(partial(_run, route), exchange)
 
 
 def _run(route: Route, call: AnyCall) -> Rows:

@@ -238,9 +238,8 @@ async def next_delayed(db: AsyncContext, queue: str, lanes: list[int]) -> Rows:
 @writes
 async def promote(db: AsyncContext, queue: str, lanes: list[int], limit: int) -> Rows:
     due = await db.find("delayed", await _due(db, queue, lanes), None, "due_at position", limit)
-    cancels = [message["_id"] for message in due if '"cancel"' in (message["headers"] or "")]
-    confirming = await _locked(db, cancels) if cancels else set()
-    if due := [message for message in due if message["_id"] not in confirming]:
+    locked = await _locked(db, [message["_id"] for message in due]) if due else set()
+    if due := [message for message in due if message["_id"] not in locked]:
         await db.delete("delayed", _at([message["_id"] for message in due]))
         await append(db, due)
     return [(1,)] * len(due)

@@ -6,8 +6,13 @@ from typing import Any
 from pymongo import UpdateOne
 from pymongo.errors import OperationFailure
 
+from onceward.message.timing import FIRST_TIME
 from onceward.stores.calls import Rows
 from onceward.stores.mongodb._async.context import NOW, AsyncContext, Document, reads, writes
+
+
+def falls_due(seconds: float, now: float) -> float:
+    return now + seconds if seconds < FIRST_TIME else max(seconds, now)
 
 
 async def append(db: AsyncContext, messages: list[Document], delay: float | None = None) -> None:
@@ -16,7 +21,7 @@ async def append(db: AsyncContext, messages: list[Document], delay: float | None
         return
     positions = await db.draw(len(messages))
     now = await db.now()
-    rest = {"due_at": now + delay} if delay else {"enqueued_at": now, "crashes": 0}
+    rest = {"due_at": falls_due(delay, now)} if delay else {"enqueued_at": now, "crashes": 0}
     for message, position in zip(messages, positions, strict=True):
         message.update(rest, _id=position, position=position)
         if not delay and "due_at" in message:
@@ -50,9 +55,9 @@ async def delay(db: AsyncContext, *params: Any) -> None:
 
 @writes
 async def enqueue_unless_seen(db: AsyncContext, queue: str, *params: Any) -> None:
-    *batch, seconds, names, window = params
+    *batch, seconds, names, window, scope = params
     now = await db.now()
-    live = {"queue": queue, "name": {"$in": names}, "expires_at": {"$gte": now}}
+    live = {"queue": scope, "name": {"$in": names}, "expires_at": {"$gte": now}}
     seen = set(await db.values("dedupe", "name", live))
     fresh, claims = [], []
     for name, message in zip(names, _messages(queue, *batch), strict=True):
@@ -60,9 +65,37 @@ async def enqueue_unless_seen(db: AsyncContext, queue: str, *params: Any) -> Non
             seen.add(name)
             fresh.append(message)
             claim = {"$set": {"id": message["id"], "expires_at": now + window}}
-            claims.append(UpdateOne({"queue": queue, "name": name}, claim, upsert=True))
+            claims.append(UpdateOne({"queue": scope, "name": name}, claim, upsert=True))
     await db.bulk("dedupe", claims)
     await append(db, fresh, seconds)
+
+
+@writes
+async def take_name(db: AsyncContext, slot: str, queue: str, name: str, *params: Any) -> None:
+    (id, seconds, max_delay), now = params, await db.now()
+    waiting = await db.select("names", "id since", {"slot": slot, "due_at": {"$gt": now}})
+    [(replaced, since)] = waiting or [(id, now)]
+    due_at = min(falls_due(seconds, now), since + max_delay)
+    fields = {"queue": queue, "name": name, "id": id, "replaced": replaced, "since": since}
+    await db.upsert("names", {"slot": slot}, {"$set": fields | {"due_at": due_at}})
+
+
+@writes
+async def cancel_replaced(db: AsyncContext, slot: str) -> Rows:
+    [(id, replaced)] = await db.select("names", "id replaced", {"slot": slot})
+    waiting = {"id": replaced, "due_at": {"$gt": await db.now()}}
+    return [(1,)] * (replaced != id and await db.delete("delayed", waiting))
+
+
+@writes
+async def delay_named(db: AsyncContext, slot: str, queue: str, headers: Any, *fields: Any) -> None:
+    [due_at] = await db.values("names", "due_at", {"slot": slot})
+    await append(db, _messages(queue, headers, *[[field] for field in fields]), due_at)
+
+
+@writes
+async def prune_names(db: AsyncContext, limit: int) -> Rows:
+    return await db.prune("names", {"due_at": {"$lt": await db.now() - 60}}, limit)
 
 
 @writes

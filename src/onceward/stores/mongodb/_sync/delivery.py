@@ -239,9 +239,8 @@ def next_delayed(db: Context, queue: str, lanes: list[int]) -> Rows:
 @writes
 def promote(db: Context, queue: str, lanes: list[int], limit: int) -> Rows:
     due = db.find("delayed", _due(db, queue, lanes), None, "due_at position", limit)
-    cancels = [message["_id"] for message in due if '"cancel"' in (message["headers"] or "")]
-    confirming = _locked(db, cancels) if cancels else set()
-    if due := [message for message in due if message["_id"] not in confirming]:
+    locked = _locked(db, [message["_id"] for message in due]) if due else set()
+    if due := [message for message in due if message["_id"] not in locked]:
         db.delete("delayed", _at([message["_id"] for message in due]))
         append(db, due)
     return [(1,)] * len(due)

@@ -7,8 +7,13 @@ from typing import Any
 from pymongo import UpdateOne
 from pymongo.errors import OperationFailure
 
+from onceward.message.timing import FIRST_TIME
 from onceward.stores.calls import Rows
 from onceward.stores.mongodb._sync.context import NOW, Context, Document, reads, writes
+
+
+def falls_due(seconds: float, now: float) -> float:
+    return now + seconds if seconds < FIRST_TIME else max(seconds, now)
 
 
 def append(db: Context, messages: list[Document], delay: float | None = None) -> None:
@@ -17,7 +22,7 @@ def append(db: Context, messages: list[Document], delay: float | None = None) ->
         return
     positions = db.draw(len(messages))
     now = db.now()
-    rest = {"due_at": now + delay} if delay else {"enqueued_at": now, "crashes": 0}
+    rest = {"due_at": falls_due(delay, now)} if delay else {"enqueued_at": now, "crashes": 0}
     for message, position in zip(messages, positions, strict=True):
         message.update(rest, _id=position, position=position)
         if not delay and "due_at" in message:
@@ -51,9 +56,9 @@ def delay(db: Context, *params: Any) -> None:
 
 @writes
 def enqueue_unless_seen(db: Context, queue: str, *params: Any) -> None:
-    *batch, seconds, names, window = params
+    *batch, seconds, names, window, scope = params
     now = db.now()
-    live = {"queue": queue, "name": {"$in": names}, "expires_at": {"$gte": now}}
+    live = {"queue": scope, "name": {"$in": names}, "expires_at": {"$gte": now}}
     seen = set(db.values("dedupe", "name", live))
     fresh, claims = [], []
     for name, message in zip(names, _messages(queue, *batch), strict=True):
@@ -61,9 +66,37 @@ def enqueue_unless_seen(db: Context, queue: str, *params: Any) -> None:
             seen.add(name)
             fresh.append(message)
             claim = {"$set": {"id": message["id"], "expires_at": now + window}}
-            claims.append(UpdateOne({"queue": queue, "name": name}, claim, upsert=True))
+            claims.append(UpdateOne({"queue": scope, "name": name}, claim, upsert=True))
     db.bulk("dedupe", claims)
     append(db, fresh, seconds)
+
+
+@writes
+def take_name(db: Context, slot: str, queue: str, name: str, *params: Any) -> None:
+    (id, seconds, max_delay), now = params, db.now()
+    waiting = db.select("names", "id since", {"slot": slot, "due_at": {"$gt": now}})
+    [(replaced, since)] = waiting or [(id, now)]
+    due_at = min(falls_due(seconds, now), since + max_delay)
+    fields = {"queue": queue, "name": name, "id": id, "replaced": replaced, "since": since}
+    db.upsert("names", {"slot": slot}, {"$set": fields | {"due_at": due_at}})
+
+
+@writes
+def cancel_replaced(db: Context, slot: str) -> Rows:
+    [(id, replaced)] = db.select("names", "id replaced", {"slot": slot})
+    waiting = {"id": replaced, "due_at": {"$gt": db.now()}}
+    return [(1,)] * (replaced != id and db.delete("delayed", waiting))
+
+
+@writes
+def delay_named(db: Context, slot: str, queue: str, headers: Any, *fields: Any) -> None:
+    [due_at] = db.values("names", "due_at", {"slot": slot})
+    append(db, _messages(queue, headers, *[[field] for field in fields]), due_at)
+
+
+@writes
+def prune_names(db: Context, limit: int) -> Rows:
+    return db.prune("names", {"due_at": {"$lt": db.now() - 60}}, limit)
 
 
 @writes

@@ -14,7 +14,7 @@ select $3, :queue, :headers, lane, id, key, payload from $each(batch, :lanes as 
 $insert(onceward_messages, enqueued_at, @now) order by number;
 
 -- name: delay
-$insert(onceward_delayed, due_at, @now + :seconds) order by number;
+$insert(onceward_delayed, due_at, $falls_due) order by number;
 
 -- name: enqueue_unless_seen
 -- The names are claimed in order, so that two batches cannot deadlock.
@@ -28,17 +28,17 @@ begin
     set @turn = @turn + 1;
     select @id = id, @name = name from @claims where turn = @turn;
     begin try
-        insert into onceward_dedupe (queue, name_hash, name, id, expires_at) values (:queue, $hash(@name), @name, @id, @now + :window);
+        insert into onceward_dedupe (queue, name_hash, name, id, expires_at) values (:scope, $hash(@name), @name, @id, @now + :window);
     end try
     begin catch
         if error_number() <> 2627 throw;
-        update onceward_dedupe set id = @id, expires_at = @now + :window where queue = :queue and $same(name, @name) and expires_at < @now;
+        update onceward_dedupe set id = @id, expires_at = @now + :window where queue = :scope and $same(name, @name) and expires_at < @now;
         if @@rowcount = 0 delete from @claims where turn = @turn;
     end catch;
 end;
 set xact_abort on;
 if :seconds is null $insert(onceward_messages, enqueued_at, @now) where id in (select id from @claims) order by number;
-else $insert(onceward_delayed, due_at, @now + :seconds) where id in (select id from @claims) order by number;
+else $insert(onceward_delayed, due_at, $falls_due) where id in (select id from @claims) order by number;
 
 -- name: confirm
 -- The application lock tells promote to pass this reservation by, rather than wait for its row.
@@ -49,6 +49,14 @@ if @@rowcount = 0 return;
 insert into onceward_messages with (rowlock) (enqueued_at, queue, headers, lane, id, key, payload)
 select @now, queue, headers, lane, id, key, payload from onceward_delayed where id = :id;
 delete from onceward_delayed where id = :id returning 1;
+
+-- piece: cancel
+-- With the lock that `confirm` takes.
+declare @doomed char(36) = $1;
+if @doomed is null return;
+declare @lock nvarchar(255) = concat('onceward_delayed:', @doomed);
+exec sp_getapplock @lock, 'Shared', 'Transaction';
+delete from onceward_delayed where id = @doomed and due_at > @now returning 1
 
 -- name: claim_once
 insert into onceward_once (key_hash, key, fingerprint) values ($hash(:key), :key, :fingerprint) on conflict do nothing returning 1;
@@ -95,3 +103,7 @@ $prune(onceward_once, expires_at < @now, stored.key_hash = expired.key_hash and 
 set lock_timeout 1000;
 $prune(onceward_dedupe, expires_at < @now,
     stored.queue = expired.queue and stored.name_hash = expired.name_hash and stored.expires_at < @now, id);
+
+-- name: prune_names
+set lock_timeout 1000;
+$prune(onceward_names, due_at < @now - 60, stored.slot = expired.slot and stored.due_at < @now - 60, id);

@@ -23,23 +23,23 @@ insert into onceward_messages (queue, headers, lane, id, key, payload) values {(
 
 -- name: delay
 insert into onceward_delayed (queue, headers, lane, id, key, payload, due_at)
-values {(:queue, :headers, :lanes, :ids, :keys, :payloads, $after(:seconds))};
+values {(:queue, :headers, :lanes, :ids, :keys, :payloads, $falls_due)};
 
 -- piece: unseen
 ({(select :number as number, :lanes as lane, :ids as id, :keys as key, :payloads as payload from onceward_dedupe
-    where :seconds $1 and queue = :queue and name = :names and id = :ids)}) as batch order by batch.number
+    where :seconds $1 and queue = :scope and name = :names and id = :ids)}) as batch order by batch.number
 
 -- name: enqueue_unless_seen
 -- The names are claimed in order, so that two batches cannot deadlock. A forwarded message may come
 -- again with the same id. Its claim then loses that id, so as not to match.
 insert into onceward_dedupe (queue, name, id, expires_at)
-select :queue, claim.name, claim.id, $after(:window) from $each(claim, :names as name, :ids as id)
+select :scope, claim.name, claim.id, $after(:window) from $each(claim, :names as name, :ids as id)
 order by cast(claim.name as binary), claim.number
 on duplicate key update
     id = if(onceward_dedupe.expires_at < $now, values(id), if(onceward_dedupe.id = values(id), '', onceward_dedupe.id)),
     expires_at = if(onceward_dedupe.expires_at < $now, values(expires_at), onceward_dedupe.expires_at);
 insert into onceward_delayed (queue, headers, lane, id, key, payload, due_at)
-select :queue, :headers, lane, id, key, payload, $after(:seconds) from $unseen(is not null);
+select :queue, :headers, lane, id, key, payload, $falls_due from $unseen(is not null);
 insert into onceward_messages (queue, headers, lane, id, key, payload)
 select :queue, :headers, lane, id, key, payload from $unseen(is null);
 
@@ -92,4 +92,11 @@ delete claim from json_table(@onceward_rows, '$[*]' columns (
 )) as chosen
 straight_join onceward_dedupe as claim $primary on claim.queue = chosen.queue and claim.name = chosen.name
 where claim.expires_at < $now;
+select 1 from $chosen_names;
+
+-- name: prune_names
+select $choose(slot) from (
+    select slot from onceward_names where due_at < $after(-60) order by due_at limit :limit for update skip locked
+) as expired;
+delete named from $chosen_names straight_join onceward_names as named $primary on named.slot = chosen.name;
 select 1 from $chosen_names;

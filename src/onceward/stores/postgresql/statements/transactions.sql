@@ -6,7 +6,7 @@ order by lane, position;
 
 -- name: delay
 insert into onceward_delayed (queue, headers, lane, id, key, payload, due_at)
-select :queue, :headers, unnest(:lanes), unnest(:ids), unnest(:keys), unnest(:payloads), $after(:seconds);
+select :queue, :headers, unnest(:lanes), unnest(:ids), unnest(:keys), unnest(:payloads), $falls_due;
 
 -- name: enqueue_unless_seen
 -- The names are claimed in order, so that two batches cannot deadlock.
@@ -14,7 +14,7 @@ with batch as (
     select * from $each(message, :lanes as lane, :ids as id, :keys as key, :payloads as payload, :names as name)
 ), claimed as (
     insert into onceward_dedupe (queue, name, id, expires_at)
-    select distinct on (name) :queue, name, id, $after(:window) from batch order by name, number
+    select distinct on (name) :scope, name, id, $after(:window) from batch order by name, number
     on conflict (queue, name) do update set id = excluded.id, expires_at = excluded.expires_at
     where onceward_dedupe.expires_at < $now
     returning id
@@ -22,7 +22,7 @@ with batch as (
     select * from batch where (id in (select id from claimed)) is true
 ), delayed as (
     insert into onceward_delayed (queue, headers, lane, id, key, payload, due_at)
-    select :queue, :headers, lane, id, key, payload, $after(:seconds) from fresh where :seconds is not null order by number
+    select :queue, :headers, lane, id, key, payload, $falls_due from fresh where :seconds is not null order by number
 )
 insert into onceward_messages (queue, headers, lane, id, key, payload)
 select :queue, :headers, lane, id, key, payload from fresh where :seconds is null order by number;
@@ -84,3 +84,6 @@ $prune(onceward_once, expires_at < $now, expires_at);
 
 -- name: prune_dedupe
 $prune(onceward_dedupe, expires_at < $now, expires_at) returning 1;
+
+-- name: prune_names
+$prune(onceward_names, due_at < $after(-60), due_at) returning 1;

@@ -8,19 +8,19 @@ insert into onceward_messages (queue, headers, lane, id, key, payload) values (:
 
 -- name: delay
 insert into onceward_delayed (queue, headers, lane, id, key, payload, due_at)
-values (:queue, :headers, :lanes, :ids, :keys, :payloads, $after(:seconds));
+values (:queue, :headers, :lanes, :ids, :keys, :payloads, $falls_due);
 
 -- name: enqueue_unless_seen
 -- A forwarded message may come again with the same id. Its claim then loses that id, so as not to match.
-insert into onceward_dedupe (queue, name, id, expires_at) values (:queue, :names, :ids, $after(:window))
+insert into onceward_dedupe (queue, name, id, expires_at) values (:scope, :names, :ids, $after(:window))
 on conflict do update set id = iif(expires_at < $now, excluded.id, ''), expires_at = iif(expires_at < $now, excluded.expires_at, expires_at)
 where expires_at < $now or id = excluded.id;
 insert into onceward_delayed (queue, headers, lane, id, key, payload, due_at)
-select :queue, :headers, :lanes, :ids, :keys, :payloads, $after(:seconds) from onceward_dedupe
-where :seconds is not null and queue = :queue and name = :names and id = :ids;
+select :queue, :headers, :lanes, :ids, :keys, :payloads, $falls_due from onceward_dedupe
+where :seconds is not null and queue = :scope and name = :names and id = :ids;
 insert into onceward_messages (queue, headers, lane, id, key, payload)
 select :queue, :headers, :lanes, :ids, :keys, :payloads from onceward_dedupe
-where :seconds is null and queue = :queue and name = :names and id = :ids;
+where :seconds is null and queue = :scope and name = :names and id = :ids;
 
 -- name: confirm
 insert into onceward_messages (queue, headers, lane, id, key, payload)
@@ -37,3 +37,6 @@ delete from onceward_once where rowid in (select rowid from onceward_once where 
 -- name: prune_dedupe
 delete from onceward_dedupe where (queue, name) in (select queue, name from onceward_dedupe where expires_at < $now limit :limit)
 returning 1;
+
+-- name: prune_names
+delete from onceward_names where slot in (select slot from onceward_names where due_at < $after(-60) limit :limit) returning 1;

@@ -1,0 +1,41 @@
+"""What `tx` and `join` both offer beyond `enqueue`, written once over a way to run a statement."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from onceward.message.outgoing import Key, check_key, check_queue
+from onceward.stores.borrowing import Exchange
+from onceward.stores.calls import AnyCall
+from onceward.transactions.delayed import cancellation
+
+T = TypeVar("T")
+
+
+class AsyncProducer(ABC):
+    async def cancel(self, queue: str, name: Key) -> bool:
+        """Remove the delayed message that has this name or id, if this transaction commits.
+
+        True if it was still delayed, and so never starts.
+        """
+        return await self._perform(cancellation(check_queue(queue), check_key(name, "A name")))
+
+    @abstractmethod
+    async def _perform(self, exchange: Exchange[T]) -> T:
+        """Store the messages that wait for COMMIT, and then run its calls in the transaction."""
+
+
+async def async_drive(run: Callable[[AnyCall], Any], exchange: Exchange[T]) -> T:
+    """`run` gives a call's rows."""
+    try:
+        call = next(exchange)
+        while True:
+            try:
+                rows = await run(call)
+            except Exception as error:
+                call = exchange.throw(error)
+            else:
+                call = exchange.send(rows)
+    except StopIteration as end:
+        result: T = end.value
+        return result

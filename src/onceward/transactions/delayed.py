@@ -1,0 +1,53 @@
+"""Replaces and cancels messages that are still delayed.
+
+A name has a row of its own, whose lock makes its writers take turns. A worker promotes a message by
+deleting it, as these do, so only one of them can succeed.
+"""
+
+from hashlib import blake2b
+from uuid import UUID
+
+from onceward.message.ids import NO_KEY, new_id
+from onceward.message.outgoing import Batch
+from onceward.message.priorities import split_name
+from onceward.stores.borrowing import Exchange
+from onceward.stores.calls import AnyCall
+from onceward.stores.operations.transactions import delayed
+from onceward.transactions.hold import Hold
+
+
+def replacements(batch: Batch) -> list[AnyCall]:
+    """Of each name's messages the last. In order of name, so that two batches cannot deadlock."""
+    calls: list[AnyCall] = []
+    for name, n in sorted({name: n for n, name in enumerate(batch.names)}.items()):
+        slot, timing = slot_of(batch.queue, name), (batch.due or 0.0, batch.max_delay or 0.0)
+        message = (batch.lanes[n], batch.ids[n], batch.keys[n], batch.payloads[n])
+        calls += [
+            delayed.take_name(slot, batch.queue, name, batch.ids[n], *timing),
+            delayed.cancel_replaced(slot),
+            delayed.delay_named(slot, batch.stored_queue, batch.headers, *message),
+        ]
+    return calls
+
+
+def cancellation(queue: str, name: str) -> Exchange[bool]:
+    """`name` is taken for an id first, if it looks like one."""
+    if id := _as_id(name):
+        for stored_queue, headers in (yield delayed.find_delayed(id)):
+            is_reservation = headers == Hold(id, queue).headers("cancel")
+            if split_name(stored_queue)[0] == queue and not is_reservation:
+                return bool((yield delayed.cancel_delayed(id)))
+    slot = slot_of(queue, name)
+    yield delayed.take_name(slot, queue, name, new_id(NO_KEY), 0.0, 0.0)
+    return bool((yield delayed.cancel_replaced(slot)))
+
+
+def slot_of(queue: str, name: str) -> str:
+    return blake2b(f"{queue} {name}".encode(), digest_size=16).hexdigest()
+
+
+def _as_id(text: str) -> str | None:
+    try:
+        return str(UUID(text))
+    except ValueError:
+        return None
