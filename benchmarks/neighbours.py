@@ -60,9 +60,11 @@ def serve_queues(url, queues):
     worker.run()
 
 
-def idle(server, queues):
+def idle(server, queues, prepare=None):
     """Each queue has had one message, so none is idle merely because it was never used."""
     with database(server) as (url, db), watching(server, url) as (connections, statements):
+        if prepare:
+            prepare(db)
         db.run(lambda tx: [tx.enqueue(f"queue-{number}", 1) for number in range(queues)])
         db.close()
         with processes(1, serve_queues, url, queues) as [worker]:

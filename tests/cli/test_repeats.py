@@ -34,11 +34,11 @@ def test_flags_and_lists_may_repeat(db, url):
 @pytest.mark.parametrize("option", ["--database", "--settings"])
 def test_in_a_management_command(option):
     from django.core.management import CommandError
-    from onceward.integrations.django.management.commands.onceward import Command
+    from onceward.integrations.django.management.commands.onceward_relay import Command
 
-    parser = Command().create_parser("manage.py", "onceward")
+    parser = Command().create_parser("manage.py", "onceward_relay")
     for value in ("default", "other"):
-        parsed = parser.parse_args(["relay", "mail", "stdout:", option, value])
+        parsed = parser.parse_args(["mail", "stdout:", option, value])
         assert getattr(parsed, option[2:]) == value
     with pytest.raises(CommandError, match=f"{option}: takes one value"):
-        parser.parse_args(["relay", "mail", "stdout:", option, "default", f"{option}=other"])
+        parser.parse_args(["mail", "stdout:", option, "default", f"{option}=other"])

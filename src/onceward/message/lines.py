@@ -2,6 +2,7 @@
 
 from codecs import BOM_UTF8
 from collections.abc import Iterator
+from datetime import datetime
 from functools import partial
 from typing import IO, Any
 
@@ -20,12 +21,17 @@ class _Line(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, kw_o
     key: str | int | None = None
     headers: dict[str, str] | None = None
     delay: float | None = None
+    at: datetime | None = None
+    name: str | int | None = None
+    max_delay: float | None = None
+    priority: int | None = None
     dedupe: str | int | None = None
     # Whether the payload has tags, such as {"$decimal": "9.90"}, for what JSON cannot hold.
     tagged: bool = False
     payload: msgspec.Raw
 
 
+_OPTIONS = ("headers", "delay", "at", "name", "max_delay", "priority")
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(_Line).decode
 
@@ -75,9 +81,8 @@ def _message(queue: str, text: bytes, bare: bool, key_field: str | None) -> outg
     if line.delay is not None and line.delay < 0:
         raise InvalidMessage("A delay cannot be negative.")
     key = line.key if key_field is None else _field(payload, key_field)
-    if not line.headers and line.delay is None:
-        return outgoing.one(queue, payload, key, line.dedupe)
-    return outgoing.one(queue, payload, key, line.dedupe, headers=line.headers, delay=line.delay)
+    options: Any = {name: given for name in _OPTIONS if (given := getattr(line, name)) is not None}
+    return outgoing.one(queue, payload, key, line.dedupe, **options)
 
 
 def _field(payload: Any, name: str) -> Any:

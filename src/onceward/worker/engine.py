@@ -195,8 +195,8 @@ class Engine:
             # The answer is known, and asking would step over every row that was just deleted.
             self._shared.backlogged = set(self._names)
             return list(self._queues.values())
-        # A little ahead, so that a queue can set a timer for what falls due before the next look.
-        ahead = 0 if self._until_idle else _POLL + 0.05
+        # Two looks ahead: a queue takes lanes at the first, and sets a timer at the second.
+        ahead = 0 if self._until_idle else 2 * _POLL + 0.05
         call = reading.list_due_queues(list(range(LANES)), self._outermost, ahead)
         found = [row for row in fetch(self._connections.run, call) if row.queue in self._queues]
         self._shared.backlogged = {row.queue for row in found}

@@ -7,7 +7,7 @@ down_revision = None
 
 
 def upgrade() -> None:
-    onceward_tables.upgrade(4)
+    onceward_tables.upgrade(5)
 
 
 def downgrade() -> None:

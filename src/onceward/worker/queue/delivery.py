@@ -168,9 +168,15 @@ class Delivery:
         where = (self.queue, list(floors), list(floors.values()), skip)
         return fetch(self._read, reading.read_lanes(*where, each, total, INLINE_BYTES))
 
-    def promote(self, lanes: Collection[int], limit: int) -> int:
-        """Move delayed messages that are due to the end of their lanes, and count them."""
-        return len(fetch(self._write, reading.promote(self.queue, list(lanes), limit)))
+    def promote(self, lanes: Collection[int], limit: int) -> tuple[int, float | None]:
+        """Move delayed messages that are due to the end of their lanes.
+
+        Returns how many, and the seconds until the next is due, if that is soon.
+        """
+        moved = reading.promote(self.queue, list(lanes), limit)
+        following = reading.next_delayed(self.queue, list(lanes))
+        answers = self._write(moved, following)
+        return len(answers[moved]), min(answers[following], default=None)
 
     def take_parked_keys(
         self, lanes: Collection[int], skip: Collection[str], limit: int

@@ -25,6 +25,8 @@ _MAX_ROWS_OF_PARKED_KEY = 1024
 _MAX_RETRYING = 2048
 # How often to see whether a queue's parked keys are few enough to remember again.
 _RELIST_EVERY = 30.0
+# Messages that fall due this close together move together. One that is locked is tried this often.
+_PROMOTE_GAP = 0.025
 _FIRST_POLL, _LAST_POLL = 0.002, 0.2
 # A worker's queues share this many full buffers.
 _BUFFERS = 2
@@ -74,8 +76,10 @@ class Reader:
     def promote(self, lanes: list[int]) -> None:
         """Move due messages into lanes, even with a full buffer, or later ones overtake them."""
         if monotonic() >= self.delayed_due:
-            more = self._delivery.promote(lanes, _MAX_READ) == _MAX_READ
-            self.delayed_due = 0 if more else math.inf
+            count, wait = self._delivery.promote(lanes, _MAX_READ)
+            self.delayed_due = math.inf if wait is None else monotonic() + max(wait, _PROMOTE_GAP)
+            if count == _MAX_READ:
+                self.delayed_due = 0
             self.look_again()
 
     def list_parked(self, lanes: Collection[int]) -> None:

@@ -132,8 +132,8 @@ class Session:
         was_idle, self._idle = self._idle, not pump.scheduler.buffer
         if self._idle and not was_idle:
             self._shared.on_idle()
-        if notified and self._idle and self._sharing.has_peers:
-            # It brought us no message, so it may come from a worker that has let lanes go.
+        if notified and self._idle:
+            # It brought no message, so one may be delayed, or a worker may have let lanes go.
             due = min(due, self._hasten_survey())
         busy = self.is_busy or self._leftovers or lanes.pending
         return min(due, self._survey_due()) if busy or not self._sharing.is_free else due
