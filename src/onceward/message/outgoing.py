@@ -31,7 +31,9 @@ Key = str | int | UUID | ObjectId
 
 _QUEUE_NAME = re.compile(r"[\w.:/@-]{1,100}")
 _UNSTORABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
-_settings_of = attrgetter("queue", "headers", "due", "dedupe_for", "max_delay", "priority")
+_settings_of = attrgetter(
+    "queue", "headers", "due", "dedupe_for", "max_delay", "priority", "subscribers"
+)
 
 
 class Batch(msgspec.Struct, gc=False):
@@ -51,6 +53,8 @@ class Batch(msgspec.Struct, gc=False):
     # Set for every batch that has names.
     max_delay: float | None = None
     priority: int = 0
+    # Not None if `queue` is a topic: the stored queues that get a copy, once they are looked up.
+    subscribers: list[str] | None = None
 
     @property
     def stored_queue(self) -> str:
@@ -146,6 +150,14 @@ def forwarded(messages: list[Message], headers: Mapping[str, str], remember: flo
     columns = (_lanes(keys, ids), ids, keys, payloads)
     stays = [f"{message.id} {message._position}" for message in messages]
     return Batch(messages[0].queue, *columns, _encode_headers(headers), None, stays, remember)
+
+
+def copied(batch: Batch, count: int) -> Batch:
+    """Each message `count` times in a row, with new ids: inboxes and the mail log go by id."""
+    keys = [key for key in batch.keys for _ in range(count)]
+    ids = new_ids([crc32(key.encode()) % LANES if key else NO_KEY for key in keys])
+    payloads = [payload for payload in batch.payloads for _ in range(count)]
+    return Batch(batch.queue, _lanes(keys, ids), ids, keys, payloads)
 
 
 def joined(batches: Iterable[Batch]) -> Iterator[Batch]:

@@ -6,7 +6,7 @@ from onceward.errors import InvalidMessage
 MARK = "^"
 LOWEST, HIGHEST = -100, 100
 # MySQL stores 100 characters of a queue's name.
-_LONGEST_QUEUE = 100 - len(f"{MARK}{LOWEST}")
+LONGEST_QUEUE = 100 - len(f"{MARK}{LOWEST}")
 
 
 def stored_name(queue: str, priority: int) -> str:
@@ -29,8 +29,8 @@ def check_priority(priority: object, queue: str, *, has_key: bool) -> int:
             "A message cannot have both a key and a priority: it would overtake its key's "
             "earlier messages. Drop one of them, or use a queue of its own."
         )
-    if priority and len(queue) > _LONGEST_QUEUE:
+    if priority and len(queue) > LONGEST_QUEUE:
         raise InvalidMessage(
-            f"A queue with priorities has a name of at most {_LONGEST_QUEUE} characters."
+            f"A queue with priorities has a name of at most {LONGEST_QUEUE} characters."
         )
     return int(priority)

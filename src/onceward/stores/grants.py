@@ -28,6 +28,8 @@ NEEDS = {
     "delayed": ("siud", "siud", "s"),
     "names": ("siu", "siud", "s"),
     "dedupe": ("siu", "siud", ""),
+    "subscriptions": ("siud", "siud", "siud"),
+    "unheard": ("siu", "siud", "s"),
     "parked": ("", "siud", "sud"),
     "holds": ("", "siud", "su"),
     "workers": ("", "siud", "s"),

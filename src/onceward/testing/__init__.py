@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from onceward.testing.queues import enqueued as enqueued
     from onceward.testing.smtp import MailServer as MailServer
     from onceward.testing.sweeping import sweep as sweep
+    from onceward.testing.topics import subscribe as subscribe
 else:
     from onceward.lazy import lazy_names
 
@@ -31,5 +32,6 @@ else:
             "queues": "assert_enqueued drain enqueued",
             "smtp": "MailServer",
             "sweeping": "sweep",
+            "topics": "subscribe",
         },
     )

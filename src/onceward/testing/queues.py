@@ -27,6 +27,7 @@ from onceward.stores.operations.contents import (
     all_parked,
 )
 from onceward.testing.orms import django_wrapper, view_of
+from onceward.testing.topics import subscribe_in_time, unheard_hint
 from onceward.transactions import AsyncDatabase, Database, Transaction
 from onceward.worker import Worker
 from onceward.worker.execution.calling import argument_of, function_of
@@ -74,7 +75,7 @@ def assert_enqueued(
     ]
     if others := Counter(message.queue for message in everything if message.queue != queue):
         lines.append(f"Other queues hold: {dict(others)}")
-    raise AssertionError("\n".join(lines))
+    raise AssertionError("\n".join(lines + unheard_hint(db)))
 
 
 def _as_stored(payload: Any) -> Any:
@@ -111,6 +112,7 @@ def drain(worker: Worker, *queues: str, delayed: bool = False) -> list[Message]:
         for queue, handler in worker._handlers.items()
         if queue in queues or not (queues or handler.destination)
     }
+    subscribe_in_time(worker)
     handled: list[Message] = []
     with view_of(worker._db) as view, _calling(worker, handlers) as call:
         for _ in range(_MAX_ROUNDS):

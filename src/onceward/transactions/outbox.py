@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from time import monotonic
 from typing import Any
 
-from onceward.message.outgoing import Batch, joined
+from onceward.message.outgoing import Batch, copied, joined
 from onceward.stores.calls import AnyCall
 from onceward.stores.dialect import Dialect
+from onceward.stores.operations.topics import copies
 from onceward.stores.operations.transactions import (
     CombinedReceipt,
     Notifications,
@@ -32,6 +33,9 @@ def inserts(batches: list[Batch]) -> list[AnyCall]:
     for batch in joined(batches):
         queue, headers, lanes, ids = batch.stored_queue, batch.headers, batch.lanes, batch.ids
         keys, payloads = batch.keys, batch.payloads
+        if batch.subscribers is not None:
+            calls += _copies(batch, batch.subscribers)
+            continue
         if batch.names:
             calls += replacements(batch)
             continue
@@ -48,6 +52,17 @@ def inserts(batches: list[Batch]) -> list[AnyCall]:
             else:
                 calls.append(outbox.enqueue(*messages))
     return calls
+
+
+def _copies(batch: Batch, subscribers: list[str]) -> Iterator[AnyCall]:
+    """One statement serves every queue, so more of them take no more round trips."""
+    queues, each = subscribers * len(batch.ids), copied(batch, len(subscribers))
+    for part in _parts(each.payloads):
+        columns = (each.lanes[part], each.ids[part], each.keys[part], each.payloads[part])
+        if batch.due:
+            yield copies.delay_copies(queues[part], batch.headers, *columns, batch.due)
+        else:
+            yield copies.enqueue_copies(queues[part], batch.headers, *columns)
 
 
 def add_receipt(calls: list[AnyCall], token: str, dialect: Dialect) -> None:
@@ -78,10 +93,10 @@ def queues_to_wake(batches: list[Batch], schema: str | None) -> list[str]:
     now = monotonic()
     queues = []
     for batch in batches:
-        queue = batch.stored_queue
-        if now - _last_woken.get((schema, queue), 0) > _WAKE_INTERVAL:
-            if len(_last_woken) > 10_000:
-                _last_woken.clear()
-            _last_woken[schema, queue] = now
-            queues.append(queue)
+        for queue in (batch.stored_queue,) if batch.subscribers is None else batch.subscribers:
+            if now - _last_woken.get((schema, queue), 0) > _WAKE_INTERVAL:
+                if len(_last_woken) > 10_000:
+                    _last_woken.clear()
+                _last_woken[schema, queue] = now
+                queues.append(queue)
     return queues

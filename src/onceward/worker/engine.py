@@ -17,7 +17,7 @@ from onceward.stores.calls import fetch
 from onceward.stores.operations.delivery import outermost, reading
 from onceward.stores.operations.schema import versions
 from onceward.transactions import AsyncDatabase, Database
-from onceward.worker import connections
+from onceward.worker import connections, topics
 from onceward.worker.agenda import Agenda, Job
 from onceward.worker.execution.executor import Executor
 from onceward.worker.execution.verdict import log
@@ -116,6 +116,7 @@ class Engine:
         policy = self._db._settings.upkeep
         starting = policy.replace(on=lambda e: not self._connections.stopping and policy.on(e))
         starting.call(self._connections.pool.run, versions.schema_version())
+        starting.call(topics.subscribe, self._connections.pool, self._handlers)
         self._feeding.start(starting)
         events.emit("worker.started", queues=self._names)
         self._upkeep.start()

@@ -2,7 +2,7 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import Any, Literal, TypedDict
 
@@ -13,6 +13,7 @@ from onceward.destinations import Destination
 from onceward.errors import ConfigurationError, unknown_name
 from onceward.message import records
 from onceward.message.outgoing import check_queue
+from onceward.message.topics import check_topics
 from onceward.retrying import Duration, Policy, backoff, retry
 from onceward.retrying.durations import positive_seconds
 from onceward.retrying.functions import is_async, is_generator
@@ -38,6 +39,7 @@ class HandlerOptions(TypedDict, total=False):
     type: Any
     rate: float | str | None
     timeout: Duration | None
+    topics: Iterable[str]
     on_dead: Literal["hold", "skip"]
 
 
@@ -54,6 +56,7 @@ class Handler:
             raise ConfigurationError(f'on_dead is "hold" or "skip"; got {on_dead!r}.')
 
         self.queue = check_queue(queue)
+        self.topics = check_topics(options.get("topics", ()), self.queue)
         self.function = function
         self.is_async = is_async(function)
         self.retry = _stored_policy(options.get("retry", DEFAULT_RETRY))

@@ -100,6 +100,8 @@ class BorrowedConnection(Connection):
         # After COMMIT, because a transaction that notifies holds a server-wide lock.
         wakes = wake if self._route.dialect.offers(Notifications) else ()
         after: list[AnyCall] = [notifications.wake(queue) for queue in wakes]
+        if len(after) > 1:  # On most drivers each would take a round trip.
+            after = [notifications.wake_all(list(wakes))]
         try:
             if not (at_once := self._commit_with(calls, after)):
                 self._run_all(calls)

@@ -7,6 +7,21 @@ from onceward.integrations.django.transactions import (
     database,
     enqueue,
     enqueue_many,
+    publish,
+    publish_many,
+    subscribe,
+    unsubscribe,
 )
 
-__all__ = ["atomic", "cancel", "database", "enqueue", "enqueue_many", "worker"]
+__all__ = [
+    "atomic",
+    "cancel",
+    "database",
+    "enqueue",
+    "enqueue_many",
+    "publish",
+    "publish_many",
+    "subscribe",
+    "unsubscribe",
+    "worker",
+]

@@ -18,6 +18,7 @@ from onceward.integrations.django.nesting import enclosing_transaction, once_ins
 from onceward.integrations.django.route import joined_route
 from onceward.integrations.django.store import DjangoStore
 from onceward.message.outgoing import Key, Sending
+from onceward.message.topics import Publishing
 from onceward.retrying.functions import is_async, is_generator
 from onceward.transactions import Database, Transaction, decorating
 from onceward.transactions._sync.database import Transactional
@@ -150,6 +151,42 @@ def enqueue_many(
 def cancel(queue: str, name: Key, *, using: str | None = None) -> bool:
     """Remove a delayed message by its name or id. True means that it never starts."""
     return _joined(using).cancel(queue, name)
+
+
+def publish(
+    topic: str,
+    payload: object,
+    *,
+    key: Key | None = None,
+    dedupe: Key | None = None,
+    using: str | None = None,
+    **options: Unpack[Publishing],
+) -> None:
+    """Store a copy for each queue that subscribes to `topic`. One key keeps its order."""
+    _joined(using).publish(topic, payload, key=key, dedupe=dedupe, **options)
+
+
+def publish_many(
+    topic: str,
+    payloads: Iterable[Any],
+    *,
+    key: Key | Callable[[Any], Key | None] | None = None,
+    dedupe: Callable[[Any], Key] | None = None,
+    using: str | None = None,
+    **options: Unpack[Publishing],
+) -> None:
+    """`publish` each payload. `key` may be a function of the payload."""
+    _joined(using).publish_many(topic, payloads, key=key, dedupe=dedupe, **options)
+
+
+def subscribe(queue: str, topic: str, *, using: str | None = None) -> bool:
+    """Give `queue` a copy of what is published to `topic` from now on. True if that is new."""
+    return _joined(using).subscribe(queue, topic)
+
+
+def unsubscribe(queue: str, topic: str, *, using: str | None = None) -> bool:
+    """Give `queue` no more copies. True if it was subscribed."""
+    return _joined(using).unsubscribe(queue, topic)
 
 
 def _joined(using: str | None) -> Joined:

@@ -163,6 +163,8 @@ class Notifications(Protocol):
 
     def wake(self, queue: Name) -> Call[None]: ...
 
+    def wake_all(self, queues: list[Name]) -> Call[None]: ...
+
 
 outbox = calls_of(Outbox)
 delayed = calls_of(Delayed)

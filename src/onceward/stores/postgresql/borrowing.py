@@ -40,8 +40,8 @@ class PostgresBorrowing(Borrowing):
     def insert_joined(self, calls: list[AnyCall], batch: Batch, wake: list[str]) -> Exchange[None]:
         yield from super().insert_joined(calls, batch, wake)
         # Inside the transaction, for want of a hook after it; rare enough not to slow commits.
-        for queue in wake:
-            yield session.wake_joined(queue)
+        if wake:
+            yield session.wake_joined(wake)
 
     def locate(self, run: Callable[[AnyCall], Rows], look: Look | None) -> Dialect | None:
         if self.dialect.schema is not None:

@@ -8,6 +8,7 @@ from onceward.message.outgoing import Key, check_key, check_queue
 from onceward.stores.borrowing import Exchange
 from onceward.stores.calls import AnyCall
 from onceward.transactions.delayed import cancellation
+from onceward.transactions.topics import changed, subscribing, unsubscribing
 
 T = TypeVar("T")
 
@@ -19,6 +20,14 @@ class AsyncProducer(ABC):
         True if it was still delayed, and so never starts.
         """
         return await self._perform(cancellation(check_queue(queue), check_key(name, "A name")))
+
+    async def subscribe(self, queue: str, topic: str) -> bool:
+        """Give `queue` a copy of what is published to `topic` from now on. True if that is new."""
+        return await self._perform(changed(subscribing(queue, topic)))
+
+    async def unsubscribe(self, queue: str, topic: str) -> bool:
+        """Give `queue` no more copies. It keeps those that it has. True if it was subscribed."""
+        return await self._perform(changed(unsubscribing(queue, topic)))
 
     @abstractmethod
     async def _perform(self, exchange: Exchange[T]) -> T:

@@ -23,7 +23,8 @@ from onceward.runtime.watchdog import watch
 from onceward.stores._async.connection import AsyncConnection
 from onceward.stores._async.pool import AsyncPool, unanswered
 from onceward.stores.base import REPLY_TIMEOUT, Mode, Refused, State
-from onceward.stores.calls import AnyCall
+from onceward.stores.calls import AnyCall, Rows
+from onceward.transactions._async.producer import async_drive
 from onceward.transactions._async.pruning import AsyncPruner
 from onceward.transactions._async.receipts import AsyncReceipts
 from onceward.transactions._async.reporting import async_reported
@@ -32,6 +33,7 @@ from onceward.transactions.arguments import Arguments
 from onceward.transactions.context import Final, Progress, current, end_orphan, new_token
 from onceward.transactions.options import DEFAULT_RETRY, Settings
 from onceward.transactions.outbox import add_receipt, inserts, queues_to_wake
+from onceward.transactions.topics import addressed, has_publications
 
 # More statements than this go ahead of COMMIT, so that its time-out need not cover them.
 _MAX_WITH_COMMIT = 8
@@ -211,7 +213,13 @@ class AsyncReplay:
         if self._store.lent or connection.may_have_committed:
             await tx._in_turn(connection.flush)
         tx._open = False
-        calls = inserts(tx._pending.take())
+        if has_publications(batches := tx._pending.take()):
+
+            async def run(call: AnyCall) -> Rows:
+                return (await connection.run(call))[0]
+
+            batches = await async_drive(run, addressed(batches))
+        calls = inserts(batches)
         while len(calls) > _MAX_WITH_COMMIT:
             await connection.run(*calls[:_MAX_WITH_COMMIT])
             del calls[:_MAX_WITH_COMMIT]

@@ -11,8 +11,9 @@ from onceward.errors import (
     TransactionError,
     TransactionTimeout,
 )
-from onceward.message import outgoing
+from onceward.message import outgoing, topics
 from onceward.message.outgoing import Batch, Key, Sending
+from onceward.message.topics import Publishing
 from onceward.retrying import Policy
 from onceward.runtime.concurrency import AsyncLock, AsyncResult, async_settle
 from onceward.runtime.forking import is_inherited, parents_transaction
@@ -29,6 +30,7 @@ from onceward.transactions.hold import Hold
 from onceward.transactions.options import shared_keyword, step_policy
 from onceward.transactions.outbox import inserts
 from onceward.transactions.pending import Pending
+from onceward.transactions.topics import addressed
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -107,6 +109,30 @@ class AsyncTransaction(AsyncProducer):
     ) -> list[str]:
         """`enqueue` each payload, all or none. `key` may be a function of the payload."""
         return self._add(outgoing.many(queue, payloads, key, dedupe, **options))[:]
+
+    def publish(
+        self,
+        topic: str,
+        payload: object,
+        *,
+        key: Key | None = None,
+        dedupe: Key | None = None,
+        **options: Unpack[Publishing],
+    ) -> None:
+        """Store a copy for each queue that subscribes to `topic`. One key keeps its order."""
+        self._add(topics.one(topic, payload, key, dedupe, options))
+
+    def publish_many(
+        self,
+        topic: str,
+        payloads: Iterable[Any],
+        *,
+        key: Key | Callable[[Any], Key | None] | None = None,
+        dedupe: Callable[[Any], Key] | None = None,
+        **options: Unpack[Publishing],
+    ) -> None:
+        """`publish` each payload. `key` may be a function of the payload."""
+        self._add(topics.many(topic, payloads, key, dedupe, options))
 
     def after_commit(self, hook: Callable[[], object]) -> None:
         """Call `hook` once after the commit, unless the process dies first. Errors are logged."""
@@ -208,6 +234,7 @@ class AsyncTransaction(AsyncProducer):
         if batches := self._pending.take():
             borrowing = self._store.dialect.part(Borrowing)
             try:
+                batches = yield from addressed(batches)
                 # Their sizes were checked, and their wake-ups follow COMMIT.
                 yield from borrowing.insert_joined(inserts(batches), Batch("", [], [], [], []), [])
             except Exception as error:

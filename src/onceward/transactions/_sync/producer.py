@@ -9,6 +9,7 @@ from onceward.message.outgoing import Key, check_key, check_queue
 from onceward.stores.borrowing import Exchange
 from onceward.stores.calls import AnyCall
 from onceward.transactions.delayed import cancellation
+from onceward.transactions.topics import changed, subscribing, unsubscribing
 
 T = TypeVar("T")
 
@@ -20,6 +21,14 @@ class Producer(ABC):
         True if it was still delayed, and so never starts.
         """
         return self._perform(cancellation(check_queue(queue), check_key(name, "A name")))
+
+    def subscribe(self, queue: str, topic: str) -> bool:
+        """Give `queue` a copy of what is published to `topic` from now on. True if that is new."""
+        return self._perform(changed(subscribing(queue, topic)))
+
+    def unsubscribe(self, queue: str, topic: str) -> bool:
+        """Give `queue` no more copies. It keeps those that it has. True if it was subscribed."""
+        return self._perform(changed(unsubscribing(queue, topic)))
 
     @abstractmethod
     def _perform(self, exchange: Exchange[T]) -> T:

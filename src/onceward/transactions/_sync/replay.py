@@ -24,7 +24,8 @@ from onceward.runtime.watchdog import watch
 from onceward.stores._sync.connection import Connection
 from onceward.stores._sync.pool import Pool, unanswered
 from onceward.stores.base import REPLY_TIMEOUT, Mode, Refused, State
-from onceward.stores.calls import AnyCall
+from onceward.stores.calls import AnyCall, Rows
+from onceward.transactions._sync.producer import drive
 from onceward.transactions._sync.pruning import Pruner
 from onceward.transactions._sync.receipts import Receipts
 from onceward.transactions._sync.reporting import reported
@@ -33,6 +34,7 @@ from onceward.transactions.arguments import Arguments
 from onceward.transactions.context import Final, Progress, current, end_orphan, new_token
 from onceward.transactions.options import DEFAULT_RETRY, Settings
 from onceward.transactions.outbox import add_receipt, inserts, queues_to_wake
+from onceward.transactions.topics import addressed, has_publications
 
 # More statements than this go ahead of COMMIT, so that its time-out need not cover them.
 _MAX_WITH_COMMIT = 8
@@ -212,7 +214,13 @@ class Replay:
         if self._store.lent or connection.may_have_committed:
             tx._in_turn(connection.flush)
         tx._open = False
-        calls = inserts(tx._pending.take())
+        if has_publications(batches := tx._pending.take()):
+
+            def run(call: AnyCall) -> Rows:
+                return (connection.run(call))[0]
+
+            batches = drive(run, addressed(batches))
+        calls = inserts(batches)
         while len(calls) > _MAX_WITH_COMMIT:
             connection.run(*calls[:_MAX_WITH_COMMIT])
             del calls[:_MAX_WITH_COMMIT]

@@ -12,8 +12,9 @@ from onceward.errors import (
     TransactionError,
     TransactionTimeout,
 )
-from onceward.message import outgoing
+from onceward.message import outgoing, topics
 from onceward.message.outgoing import Batch, Key, Sending
+from onceward.message.topics import Publishing
 from onceward.retrying import Policy
 from onceward.runtime.concurrency import Lock, Result, settle
 from onceward.runtime.forking import is_inherited, parents_transaction
@@ -30,6 +31,7 @@ from onceward.transactions.hold import Hold
 from onceward.transactions.options import shared_keyword, step_policy
 from onceward.transactions.outbox import inserts
 from onceward.transactions.pending import Pending
+from onceward.transactions.topics import addressed
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -108,6 +110,30 @@ class Transaction(Producer):
     ) -> list[str]:
         """`enqueue` each payload, all or none. `key` may be a function of the payload."""
         return self._add(outgoing.many(queue, payloads, key, dedupe, **options))[:]
+
+    def publish(
+        self,
+        topic: str,
+        payload: object,
+        *,
+        key: Key | None = None,
+        dedupe: Key | None = None,
+        **options: Unpack[Publishing],
+    ) -> None:
+        """Store a copy for each queue that subscribes to `topic`. One key keeps its order."""
+        self._add(topics.one(topic, payload, key, dedupe, options))
+
+    def publish_many(
+        self,
+        topic: str,
+        payloads: Iterable[Any],
+        *,
+        key: Key | Callable[[Any], Key | None] | None = None,
+        dedupe: Callable[[Any], Key] | None = None,
+        **options: Unpack[Publishing],
+    ) -> None:
+        """`publish` each payload. `key` may be a function of the payload."""
+        self._add(topics.many(topic, payloads, key, dedupe, options))
 
     def after_commit(self, hook: Callable[[], object]) -> None:
         """Call `hook` once after the commit, unless the process dies first. Errors are logged."""
@@ -199,6 +225,7 @@ class Transaction(Producer):
         if batches := self._pending.take():
             borrowing = self._store.dialect.part(Borrowing)
             try:
+                batches = yield from addressed(batches)
                 # Their sizes were checked, and their wake-ups follow COMMIT.
                 yield from borrowing.insert_joined(inserts(batches), Batch("", [], [], [], []), [])
             except Exception as error:

@@ -10,6 +10,7 @@ from onceward.stores.operations.transactions import delayed, once_keys, outbox
 from onceward.worker.agenda import Job
 from onceward.worker.queue.served import ServedQueue
 from onceward.worker.queue.session import Shared
+from onceward.worker.topics import prune_unheard
 
 _PRUNE_ROWS = 5000
 _FIRST_PRUNE, _PRUNE_EVERY = 1, 60
@@ -48,7 +49,7 @@ class Upkeep:
                     self._pruned = False
                     return monotonic() + 0.05
             self._pool.run(minutes.prune_minutes(int(time.time() // 60) - _KEPT_MINUTES))
-            if self._prune_once_keys():
+            if self._prune_once_keys() or prune_unheard(self._pool):
                 self._pruned = False
                 return monotonic() + 0.05
         return monotonic() + _PRUNE_EVERY

@@ -12,8 +12,9 @@ from onceward.detect.databases import mongodb, mssql, mysql, postgresql, sqlite
 from onceward.errors import ConfigurationError, TransactionEnded, TransactionError
 from onceward.integrations.borrowed.route import Route
 from onceward.integrations.borrowed.savepoint import DriverSavepoint, Savepoint, depth
-from onceward.message import outgoing
+from onceward.message import outgoing, topics
 from onceward.message.outgoing import Batch, Key, Sending
+from onceward.message.topics import Publishing
 from onceward.retrying import Duration
 from onceward.retrying.durations import positive_seconds
 from onceward.retrying.functions import name_of
@@ -27,6 +28,7 @@ from onceward.transactions.context import current
 from onceward.transactions.fingerprints import fingerprint_of
 from onceward.transactions.keys import DEFAULT_RETENTION, KeyedCall
 from onceward.transactions.outbox import inserts, queues_to_wake
+from onceward.transactions.topics import addressed, has_publications
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -72,6 +74,30 @@ class AsyncJoined(AsyncProducer):
         **options: Unpack[Sending],
     ) -> list[str]:
         return await self._insert(outgoing.many(queue, payloads, key, dedupe, **options))
+
+    async def publish(
+        self,
+        topic: str,
+        payload: object,
+        *,
+        key: Key | None = None,
+        dedupe: Key | None = None,
+        **options: Unpack[Publishing],
+    ) -> None:
+        """Store a copy for each queue that subscribes to `topic`. One key keeps its order."""
+        await self._insert(topics.one(topic, payload, key, dedupe, options))
+
+    async def publish_many(
+        self,
+        topic: str,
+        payloads: Iterable[Any],
+        *,
+        key: Key | Callable[[Any], Key | None] | None = None,
+        dedupe: Callable[[Any], Key] | None = None,
+        **options: Unpack[Publishing],
+    ) -> None:
+        """`publish` each payload. `key` may be a function of the payload."""
+        await self._insert(topics.many(topic, payloads, key, dedupe, options))
 
     @overload  # Only in the async form.
     async def once(
@@ -189,26 +215,39 @@ class AsyncJoined(AsyncProducer):
     async def _perform(self, exchange: Exchange[T]) -> T:
         route = await self._route()
         async with _writing(route):
-            tx = current.get()
-            if tx and tx._open and tx._pending.messages and tx._connection.raw is route.raw:
-                schema = tx._store.dialect.schema
-                if schema == route.dialect.schema if schema else self._schema is None:
-                    await _exchange(route, tx._storing_early())
+            await self._store_held(route)
             return await _exchange(route, exchange)
 
+    async def _store_held(self, route: Route) -> bool:
+        """Store what a transaction of ours holds for the same tables. Whether there is one."""
+        tx = current.get()
+        if tx and tx._open and tx._pending.messages and tx._connection.raw is route.raw:
+            schema = tx._store.dialect.schema
+            if schema == route.dialect.schema if schema else self._schema is None:
+                await _exchange(route, tx._storing_early())
+                return True
+        return False
+
     async def _insert(self, batch: Batch) -> list[str]:
-        route = await self._route()
+        route, held = await self._route(), []
         if (tx := current.get()) and tx._open:
             if tx._connection.can_hold_messages(route.raw, route.dialect):
                 return list(tx._add(batch))
-            if any(other.queue == batch.queue for other in tx._pending.messages):
-                raise TransactionError(
-                    "This message would overtake those that tx.enqueue holds for the same queue. "
-                    "Use tx.enqueue for it too."
-                )
+            held = tx._pending.messages
+        if held and has_publications([batch, *held]):  # Its copies may go to any queue.
+            async with _writing(route):
+                held = [] if await self._store_held(route) else held
+        if any(other.queue == batch.queue for other in held):
+            raise TransactionError(
+                "This message would overtake those that tx.enqueue holds for the same queue. "
+                "Use tx.enqueue for it too."
+            )
         async with _writing(route) as borrowing:
-            wake = queues_to_wake([batch], route.dialect.schema)
-            await _exchange(route, borrowing.insert_joined(inserts([batch]), batch, wake))
+            batches = [batch]
+            if batch.subscribers is not None:
+                batches = await _exchange(route, addressed(batches))
+            wake = queues_to_wake(batches, route.dialect.schema)
+            await _exchange(route, borrowing.insert_joined(inserts(batches), batch, wake))
         return batch.ids
 
 

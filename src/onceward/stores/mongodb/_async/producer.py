@@ -1,6 +1,7 @@
 """What a producer asks."""
 
 from contextlib import suppress
+from itertools import compress
 from typing import Any
 
 from pymongo import UpdateOne
@@ -54,20 +55,53 @@ async def delay(db: AsyncContext, *params: Any) -> None:
 
 
 @writes
-async def enqueue_unless_seen(db: AsyncContext, queue: str, *params: Any) -> None:
-    *batch, seconds, names, window, scope = params
+async def enqueue_copies(db: AsyncContext, *batch: Any) -> None:
+    await delay_copies(db, *batch, None)
+
+
+@writes
+async def delay_copies(db: AsyncContext, queues: list[str], *params: Any) -> None:
+    *batch, seconds = params
+    pairs = zip(_messages("", *batch), queues, strict=True)
+    await append(db, [message | {"queue": queue} for message, queue in pairs], seconds)
+
+
+async def _claim(
+    db: AsyncContext, scope: str, names: list[str], ids: list[str], window: float
+) -> list[bool]:
+    """For each name, whether it was free."""
     now = await db.now()
     live = {"queue": scope, "name": {"$in": names}, "expires_at": {"$gte": now}}
     seen = set(await db.values("dedupe", "name", live))
-    fresh, claims = [], []
-    for name, message in zip(names, _messages(queue, *batch), strict=True):
-        if name not in seen:
+    won, claims = [], []
+    for name, id in zip(names, ids, strict=True):
+        won.append(name not in seen)
+        if won[-1]:
             seen.add(name)
-            fresh.append(message)
-            claim = {"$set": {"id": message["id"], "expires_at": now + window}}
+            claim = {"$set": {"id": id, "expires_at": now + window}}
             claims.append(UpdateOne({"queue": scope, "name": name}, claim, upsert=True))
     await db.bulk("dedupe", claims)
-    await append(db, fresh, seconds)
+    return won
+
+
+@writes
+async def claim_dedupe(db: AsyncContext, scope: str, names: Any, ids: Any, window: float) -> Rows:
+    return [(id,) for id in compress(ids, await _claim(db, scope, names, ids, window))]
+
+
+@writes
+async def enqueue_unless_seen(db: AsyncContext, queue: str, *params: Any) -> None:
+    *batch, seconds, names, window, scope = params
+    messages = _messages(queue, *batch)
+    won = await _claim(db, scope, names, [message["id"] for message in messages], window)
+    await append(db, list(compress(messages, won)), seconds)
+
+
+@reads
+async def list_unheard(db: AsyncContext) -> Rows:
+    latest = {"$group": {"_id": "$topic", "at": {"$max": "$published_at"}}}
+    now = await db.now()
+    return [(topic["_id"], now - topic["at"]) for topic in await db.aggregate("unheard", latest)]
 
 
 @writes

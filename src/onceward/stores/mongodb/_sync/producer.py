@@ -2,6 +2,7 @@
 """What a producer asks."""
 
 from contextlib import suppress
+from itertools import compress
 from typing import Any
 
 from pymongo import UpdateOne
@@ -55,20 +56,53 @@ def delay(db: Context, *params: Any) -> None:
 
 
 @writes
-def enqueue_unless_seen(db: Context, queue: str, *params: Any) -> None:
-    *batch, seconds, names, window, scope = params
+def enqueue_copies(db: Context, *batch: Any) -> None:
+    delay_copies(db, *batch, None)
+
+
+@writes
+def delay_copies(db: Context, queues: list[str], *params: Any) -> None:
+    *batch, seconds = params
+    pairs = zip(_messages("", *batch), queues, strict=True)
+    append(db, [message | {"queue": queue} for message, queue in pairs], seconds)
+
+
+def _claim(
+    db: Context, scope: str, names: list[str], ids: list[str], window: float
+) -> list[bool]:
+    """For each name, whether it was free."""
     now = db.now()
     live = {"queue": scope, "name": {"$in": names}, "expires_at": {"$gte": now}}
     seen = set(db.values("dedupe", "name", live))
-    fresh, claims = [], []
-    for name, message in zip(names, _messages(queue, *batch), strict=True):
-        if name not in seen:
+    won, claims = [], []
+    for name, id in zip(names, ids, strict=True):
+        won.append(name not in seen)
+        if won[-1]:
             seen.add(name)
-            fresh.append(message)
-            claim = {"$set": {"id": message["id"], "expires_at": now + window}}
+            claim = {"$set": {"id": id, "expires_at": now + window}}
             claims.append(UpdateOne({"queue": scope, "name": name}, claim, upsert=True))
     db.bulk("dedupe", claims)
-    append(db, fresh, seconds)
+    return won
+
+
+@writes
+def claim_dedupe(db: Context, scope: str, names: Any, ids: Any, window: float) -> Rows:
+    return [(id,) for id in compress(ids, _claim(db, scope, names, ids, window))]
+
+
+@writes
+def enqueue_unless_seen(db: Context, queue: str, *params: Any) -> None:
+    *batch, seconds, names, window, scope = params
+    messages = _messages(queue, *batch)
+    won = _claim(db, scope, names, [message["id"] for message in messages], window)
+    append(db, list(compress(messages, won)), seconds)
+
+
+@reads
+def list_unheard(db: Context) -> Rows:
+    latest = {"$group": {"_id": "$topic", "at": {"$max": "$published_at"}}}
+    now = db.now()
+    return [(topic["_id"], now - topic["at"]) for topic in db.aggregate("unheard", latest)]
 
 
 @writes

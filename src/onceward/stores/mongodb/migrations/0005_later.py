@@ -4,4 +4,8 @@ from onceward.stores.mongodb.migrations import collection, index
 
 STEPS = [
     collection("names", index("slot", unique=True), index("due_at")),
+    collection("subscriptions", index("topic", "queue", unique=True)),
+    collection(
+        "unheard", index("id", unique=True), index("topic", "published_at"), index("published_at")
+    ),
 ]

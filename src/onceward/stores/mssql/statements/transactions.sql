@@ -16,7 +16,7 @@ $insert(onceward_messages, enqueued_at, @now) order by number;
 -- name: delay
 $insert(onceward_delayed, due_at, $falls_due) order by number;
 
--- name: enqueue_unless_seen
+-- piece: claim_names
 -- The names are claimed in order, so that two batches cannot deadlock.
 declare @claims table (turn int primary key, id char(36), name nvarchar(510));
 insert into @claims (turn, id, name)
@@ -36,7 +36,10 @@ begin
         if @@rowcount = 0 delete from @claims where turn = @turn;
     end catch;
 end;
-set xact_abort on;
+set xact_abort on
+
+-- name: enqueue_unless_seen
+$claim_names;
 if :seconds is null $insert(onceward_messages, enqueued_at, @now) where id in (select id from @claims) order by number;
 else $insert(onceward_delayed, due_at, $falls_due) where id in (select id from @claims) order by number;
 

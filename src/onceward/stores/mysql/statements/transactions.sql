@@ -29,7 +29,7 @@ values {(:queue, :headers, :lanes, :ids, :keys, :payloads, $falls_due)};
 ({(select :number as number, :lanes as lane, :ids as id, :keys as key, :payloads as payload from onceward_dedupe
     where :seconds $1 and queue = :scope and name = :names and id = :ids)}) as batch order by batch.number
 
--- name: enqueue_unless_seen
+-- piece: claim_names
 -- The names are claimed in order, so that two batches cannot deadlock. A forwarded message may come
 -- again with the same id. Its claim then loses that id, so as not to match.
 insert into onceward_dedupe (queue, name, id, expires_at)
@@ -37,7 +37,10 @@ select :scope, claim.name, claim.id, $after(:window) from $each(claim, :names as
 order by cast(claim.name as binary), claim.number
 on duplicate key update
     id = if(onceward_dedupe.expires_at < $now, values(id), if(onceward_dedupe.id = values(id), '', onceward_dedupe.id)),
-    expires_at = if(onceward_dedupe.expires_at < $now, values(expires_at), onceward_dedupe.expires_at);
+    expires_at = if(onceward_dedupe.expires_at < $now, values(expires_at), onceward_dedupe.expires_at)
+
+-- name: enqueue_unless_seen
+$claim_names;
 insert into onceward_delayed (queue, headers, lane, id, key, payload, due_at)
 select :queue, :headers, lane, id, key, payload, $falls_due from $unseen(is not null);
 insert into onceward_messages (queue, headers, lane, id, key, payload)

@@ -8,6 +8,9 @@ begin
     for granted in
         select privilege_type, added, case grantee when 0 then 'public' else grantee::regrole::text end as who
         from (values
+            ('onceward_subscriptions'::regclass, 'onceward_delayed'::regclass),
+            ('onceward_subscriptions'::regclass, 'onceward_pauses'::regclass),
+            ('onceward_unheard'::regclass, 'onceward_delayed'::regclass),
             ('onceward_names'::regclass, 'onceward_delayed'::regclass)
         ) as likeness (added, model)
         join pg_class on oid = model, aclexplode(coalesce(relacl, acldefault('r', relowner)))

@@ -29,7 +29,7 @@ select nspname, visible, oid is not distinct from (
 -- name: wake_joined
 -- PostgreSQL cannot prepare a transaction that has notified, and the application does not say
 -- whether it will try. Where it could, workers find the message by polling.
-select pg_notify('$channel', :queue)::text where current_setting('max_prepared_transactions') = '0';
+select pg_notify('$channel', queue)::text from unnest(:queues) as queue where current_setting('max_prepared_transactions') = '0';
 
 -- name: reset_settings
 reset all;

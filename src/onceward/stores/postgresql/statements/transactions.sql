@@ -8,17 +8,18 @@ order by lane, position;
 insert into onceward_delayed (queue, headers, lane, id, key, payload, due_at)
 select :queue, :headers, unnest(:lanes), unnest(:ids), unnest(:keys), unnest(:payloads), $falls_due;
 
--- name: enqueue_unless_seen
+-- piece: claim_names
 -- The names are claimed in order, so that two batches cannot deadlock.
+insert into onceward_dedupe (queue, name, id, expires_at)
+select distinct on (name) :scope, name, id, $after(:window) from batch order by name, number
+on conflict (queue, name) do update set id = excluded.id, expires_at = excluded.expires_at
+where onceward_dedupe.expires_at < $now
+returning id
+
+-- name: enqueue_unless_seen
 with batch as (
     select * from $each(message, :lanes as lane, :ids as id, :keys as key, :payloads as payload, :names as name)
-), claimed as (
-    insert into onceward_dedupe (queue, name, id, expires_at)
-    select distinct on (name) :scope, name, id, $after(:window) from batch order by name, number
-    on conflict (queue, name) do update set id = excluded.id, expires_at = excluded.expires_at
-    where onceward_dedupe.expires_at < $now
-    returning id
-), fresh as (
+), claimed as ($claim_names), fresh as (
     select * from batch where (id in (select id from claimed)) is true
 ), delayed as (
     insert into onceward_delayed (queue, headers, lane, id, key, payload, due_at)
@@ -32,6 +33,9 @@ with receipt as ($write_receipt) $enqueue_one;
 
 -- name: wake
 select 1 from pg_notify('$channel', :queue);
+
+-- name: wake_all
+select 1 from unnest(:queues) as queue, pg_notify('$channel', queue);
 
 -- name: confirm
 with reserved as (delete from onceward_delayed where id = :id and due_at > $now returning *)

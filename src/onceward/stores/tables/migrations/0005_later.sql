@@ -12,3 +12,22 @@ create table onceward_names (
 );
 
 create index onceward_names_due on onceward_names (due_at);
+
+create table onceward_subscriptions (
+    topic $name_type not null,
+    queue $name_type not null,
+    created_at $time_type not null,
+    primary key (topic, queue)
+);
+
+-- About one row a minute for a topic that is published to and has no subscriber. Rows are only
+-- added, since publishers would have to take turns to update one.
+create table onceward_unheard (
+    id $id_type not null primary key,
+    topic $name_type not null,
+    published_at $time_type not null
+);
+
+create index onceward_unheard_topic on onceward_unheard (topic, published_at);
+
+create index onceward_unheard_age on onceward_unheard (published_at);
