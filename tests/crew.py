@@ -109,6 +109,7 @@ def work(
     stuck_on=None,
     fails_once_on=None,
     dies_on=None,
+    last_resort=None,
     down=False,
     until_idle=False,
     overflowing=False,
@@ -139,6 +140,14 @@ def work(
     async def async_apply(tx, message):
         await backend_of(url).insert(tx, "effects", message.payload)
         handle(message)
+
+    def give_up(tx, message, error):
+        tx.enqueue("given-up", [message.payload, str(error)])
+        if last_resort == "dies":
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    if last_resort:
+        options["on_dead"] = give_up
 
     def worker_on(db, apply):
         worker = onceward.Worker(db, lease=lease)

@@ -180,6 +180,7 @@ class _Metrics(Collector):
         self._delivered = count("deliveries", "Messages delivered.", "queue")
         self._failed = count("failed_attempts", "Attempts to deliver that failed.", "queue")
         self._dead = count("dead_letters", "Messages that died.", "queue")
+        self._given_up = count("given_up", "Messages that an on_dead function took.", "queue")
         self._lag = spread("delivery_lag", "From enqueueing to delivery.", _LAGS, "queue")
         self._mail = count("mail_outcomes", "Attempts to reach a recipient.", "state")
         self._suppressed = count("mail_suppressions", "Addresses suppressed after failures.")
@@ -223,13 +224,23 @@ class _Metrics(Collector):
                 queue = self._queues.of(fields["queue"])
                 self._failed.labels(queue).inc()
                 self._dead.labels(queue).inc(event == "message.dead")
+            case "message.given_up":
+                queue = self._queues.of(fields["queue"])
+                self._failed.labels(queue).inc()
+                self._given_up.labels(queue).inc()
             case "mail.outcome":
                 self._mail.labels(fields["state"]).inc()
             case "mail.suppressed":
                 self._suppressed.inc()
             case "worker.starting":
                 for queue in map(self._queues.of, fields["queues"]):
-                    for metric in (self._delivered, self._failed, self._dead, self._lag):
+                    for metric in (
+                        self._delivered,
+                        self._failed,
+                        self._dead,
+                        self._given_up,
+                        self._lag,
+                    ):
                         metric.labels(queue)
 
 

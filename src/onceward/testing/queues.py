@@ -14,7 +14,15 @@ from uuid import UUID
 import msgspec
 
 from onceward.destinations import Destination
-from onceward.errors import ConfigurationError, InvalidMessage, unknown_name
+from onceward.errors import (
+    ConfigurationError,
+    InvalidMessage,
+    Postponed,
+    Reject,
+    RetryAfter,
+    Unavailable,
+    unknown_name,
+)
 from onceward.message import Message, codec, records
 from onceward.message.object_ids import object_id_types
 from onceward.message.outgoing import Key, check_key, check_queue
@@ -99,10 +107,13 @@ def _is_matcher(value: object) -> bool:
     return not is_data and kind.__eq__ is not object.__eq__
 
 
-def drain(worker: Worker, *queues: str, delayed: bool = False) -> list[Message]:
+def drain(
+    worker: Worker, *queues: str, delayed: bool = False, last_attempt: bool = False
+) -> list[Message]:
     """Handle messages one by one until none is left, and return them. An error is raised at once.
 
-    A relay runs only if its queue is named, since it sends to a real destination.
+    A relay runs only if its queue is named, since it sends to a real destination. An on_dead
+    function gets an error that would not be retried, or with `last_attempt` any error.
     """
     worker._discover()
     for queue in set(queues) - worker._handlers.keys():
@@ -120,7 +131,15 @@ def drain(worker: Worker, *queues: str, delayed: bool = False) -> list[Message]:
             if not (due := [(table, row) for table, row in rows if row.queue in handlers]):
                 return handled
             for table, row in due:
-                call(handlers[row.queue], row)
+                handler = handlers[row.queue]
+                try:
+                    call(handler, row)
+                except Exception as error:
+                    if not (
+                        handler.last_resort and (last_attempt or _is_final(handler, row, error))
+                    ):
+                        raise
+                    call(handler.last_resort, row, error)
                 view.run(Transaction._fetch, table.delete_by_id(row.id))
                 handled.append(_message(row))
     raise AssertionError(f"The handlers still enqueue more after {_MAX_ROUNDS:,} rounds.")
@@ -152,12 +171,12 @@ def _calling(worker: Worker, handlers: dict[str, Handler]) -> Iterator[Any]:
             else:
                 runner.run(main(), context=Context())
 
-        def call(handler: Handler, row: Listed) -> None:
+        def call(handler: Handler, row: Listed, *more: object) -> None:
             def plain() -> Any:
                 return function_of(handler, framework, None)(argument_of(handler, [row]))
 
             def in_transaction(tx: object) -> Any:
-                return handler.traced()(tx, argument_of(handler, [row]))
+                return handler.traced()(tx, argument_of(handler, [row]), *more)
 
             def transactional() -> None:
                 with Database(store, **options) as db:
@@ -184,6 +203,12 @@ def _calling(worker: Worker, handlers: dict[str, Handler]) -> Iterator[Any]:
             if handler.destination:
                 stack.callback(close, handler.destination)
         yield call
+
+
+def _is_final(handler: Handler, row: Listed, error: Exception) -> bool:
+    if isinstance(error, RetryAfter | Unavailable | Postponed):
+        return False
+    return isinstance(error, Reject) or handler.retry.next_delay(error, row.attempts + 1, 0) is None
 
 
 def _read(tx: Transaction, tables: Sequence[Contents]) -> list[tuple[Contents, Listed]]:

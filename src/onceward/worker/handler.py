@@ -40,7 +40,7 @@ class HandlerOptions(TypedDict, total=False):
     rate: float | str | None
     timeout: Duration | None
     topics: Iterable[str]
-    on_dead: Literal["hold", "skip"]
+    on_dead: Literal["hold", "skip"] | Callable[[Any, Any, BaseException], object]
 
 
 class Handler:
@@ -52,8 +52,10 @@ class Handler:
             raise ConfigurationError("A handler is a plain or async function, not a generator.")
         batch, rate, timeout = options.get("batch"), options.get("rate"), options.get("timeout")
         on_dead = options.get("on_dead", "hold")
-        if on_dead not in ("hold", "skip"):
-            raise ConfigurationError(f'on_dead is "hold" or "skip"; got {on_dead!r}.')
+        if not callable(on_dead) and on_dead not in ("hold", "skip"):
+            raise ConfigurationError(
+                f'on_dead is "hold" or "skip", or a function (tx, message, error); got {on_dead!r}.'
+            )
 
         self.queue = check_queue(queue)
         self.topics = check_topics(options.get("topics", ()), self.queue)
@@ -85,6 +87,12 @@ class Handler:
             function, self._message_annotation(), options.get("type"), batch=bool(self.batch)
         )
         self.convert = _converter(kind)
+        # The on_dead function, as a transactional handler of the same queue.
+        self.last_resort = _OnDead(self, on_dead) if callable(on_dead) else None
+
+    @property
+    def parts(self) -> "list[Handler]":
+        return [self, self.last_resort] if self.last_resort else [self]
 
     def traced(self) -> Callable[..., Any]:
         """The function, inside a span if tracing is on. Asked once for each run."""
@@ -102,6 +110,35 @@ class Handler:
         except ValueError:  # A built-in with no signature to read.
             return inspect.Parameter.empty
         return bound.signature.parameters[list(bound.arguments)[-1]].annotation
+
+
+class _OnDead(Handler):
+    def __init__(self, of: Handler, function: Callable[..., Any]) -> None:
+        if is_generator(function):
+            raise ConfigurationError("on_dead takes a plain or async function, not a generator.")
+        super().__init__(of.queue, function, {"transactional": True, "concurrency": of.concurrency})
+        self.shares_slots = of.shares_slots
+        if convert := of.convert:
+
+            def convert_if_it_fits(payload: Any) -> Any:
+                try:
+                    return convert(payload)
+                except Exception:  # That may be what the message died of.
+                    return payload
+
+            self.convert = convert_if_it_fits
+
+    def traced(self) -> Callable[..., Any]:
+        return self.function
+
+    def _message_annotation(self) -> Any:
+        try:
+            signature_of(self.function).bind("tx", "message", "error")
+        except TypeError:
+            raise ConfigurationError("on_dead's function must take (tx, message, error).") from None
+        except ValueError:  # A built-in with no signature to read.
+            pass
+        return inspect.Parameter.empty
 
 
 def check_count(value: object, name: str, most: int) -> int:

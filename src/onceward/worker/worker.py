@@ -10,6 +10,7 @@ from onceward.destinations import Destination, open_destination
 from onceward.errors import ConfigurationError, unknown_name
 from onceward.message.outgoing import check_queue
 from onceward.retrying import Duration, seconds
+from onceward.retrying.functions import name_of
 from onceward.runtime.concurrency import on_own_thread
 from onceward.transactions import AsyncDatabase, Database
 from onceward.worker.engine import Engine
@@ -75,6 +76,14 @@ class Worker:
             raise ConfigurationError(
                 f"A transactional handler borrows this database's connections, so make it {form}."
             )
+        if (last := handler.last_resort) and self._db._store.lent:
+            # A lambda is one expression, and its result is awaited, so no statement can be missed.
+            last.is_async |= needs_async and name_of(last.function).endswith("<lambda>")
+            if last.is_async != needs_async:
+                form = "an async def or a lambda" if needs_async else "a plain def"
+                raise ConfigurationError(
+                    f"An on_dead function borrows this database's connections, so make it {form}."
+                )
 
     def relay(self, queue: str, url: str | Destination, **options: Unpack[HandlerOptions]) -> None:
         """Deliver each message of `queue` to the destination at `url`."""
@@ -109,7 +118,7 @@ class Worker:
         """
         handlers, sources = self._pick(queues)
         with ExitStack() as stack:
-            needs_loop = any(handler.is_async for handler in handlers)
+            needs_loop = any(part.is_async for handler in handlers for part in handler.parts)
             loop = stack.enter_context(background_loop()) if needs_loop else None
             engine = stack.enter_context(self._running(handlers, sources, loop))
             stack.enter_context(stopping_on_signals(engine.stop))

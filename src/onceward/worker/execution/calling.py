@@ -40,6 +40,7 @@ class Setting(NamedTuple):
     results: Results
     suspects: Suspects
     is_stopping: Callable[[], bool]
+    last_resort: Callable[[Row, BaseException], BaseException | None] | None = None
 
 
 def function_of(

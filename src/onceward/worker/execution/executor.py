@@ -23,6 +23,7 @@ from onceward.worker.execution._sync.grouping import runners_of
 from onceward.worker.execution._sync.runner import Runner
 from onceward.worker.execution.calling import Setting, TaskBody, function_of
 from onceward.worker.execution.frameworks import framework_for
+from onceward.worker.execution.last_resort import LastResort
 from onceward.worker.execution.pacing import Pacing
 from onceward.worker.execution.slots import Feed, Slots
 from onceward.worker.execution.threads import Threads
@@ -44,13 +45,14 @@ class Executor:
     ) -> None:
         self._defaults = db._settings
         self._handlers = handlers
+        self._transactional = [p for handler in handlers for p in handler.parts if p.transactional]
         self._loop = loop
         self._slots = Slots(slots)
         self._threads = Threads("onceward-runner")
         self._timed_threads = Threads("onceward-call")
         self._tasks: set[asyncio.Task[None]] = set()
         # Apart from the application's pool. Each handler's concurrency and `Pacing` limit them.
-        most = 2 * sum(handler.concurrency for handler in handlers if handler.transactional) + 1
+        most = 2 * sum(handler.concurrency for handler in self._transactional) + 1
         self._pool, self._async_pool = Pool(db._store, most), AsyncPool(db._store, most)
         self._replay, self._async_replay = Replay(self._pool), AsyncReplay(self._async_pool)
         self._framework, self._pacing = framework_for(handlers, slots), Pacing(db._store, slots)
@@ -66,6 +68,14 @@ class Executor:
         function = self._function_of(handler)
         setting = Setting(handler, function, feed, gate, results, suspects, lambda: self.stopping)
         shared = self._defaults, delivery, gate, self._framework, self._pacing
+        if last := handler.last_resort:
+            consumer = (
+                AsyncConsumer(last, self._async_replay, *shared)
+                if last.is_async
+                else Consumer(last, self._replay, *shared)
+            )
+            last_resort = LastResort(handler, consumer, self._framework, self._loop, results)
+            setting = setting._replace(last_resort=last_resort)
         if handler.is_async:
             awaited = None
             if handler.transactional:
@@ -101,7 +111,7 @@ class Executor:
         """Those of handlers."""
         self._pool.close(idle_for)
         self._framework.close_connections(idle_for)
-        if any(handler.is_async and handler.transactional for handler in self._handlers):
+        if any(handler.is_async for handler in self._transactional):
             self._await(self._async_pool.close(idle_for), patience=1)
 
     def close(self) -> None:

@@ -8,8 +8,9 @@ from contextlib import suppress
 from onceward import events
 from onceward.errors import Postponed, Reject, RetryAfter
 from onceward.retrying import backoff
+from onceward.stores.base import DatabaseUnavailable
 from onceward.stores.records import Failure, Row
-from onceward.worker.execution.tracebacks import describe, locate
+from onceward.worker.execution.tracebacks import describe, locate, storable
 from onceward.worker.handler import DEFAULT_RETRY, Handler
 
 log = logging.getLogger("onceward.worker")
@@ -28,12 +29,16 @@ class Cancelled(Exception):
         self.__cause__ = cause
 
 
-def judge(handler: Handler, row: Row, error: BaseException) -> Failure:
+def kept_killing() -> Reject:
+    return Reject("The worker process kept dying while this message was running.")
+
+
+def judge(handler: Handler, row: Row, error: BaseException) -> Failure | None:
+    """None if that was its last attempt, and it is now the turn of the on_dead function."""
     if isinstance(error, Postponed):
         return Failure(row, row.attempts, "Postponed by the destination.", _bounded(error.seconds))
     if _is_database_fault(handler, error):
         return _retry_after_database_fault(handler, row, error)
-    attempts, cause = row.attempts + 1, locate(error)
     try:
         delay = _delay(handler, row, error)
     except Exception as fault:  # No traceback: it would include the handler's error.
@@ -43,6 +48,36 @@ def judge(handler: Handler, row: Row, error: BaseException) -> Failure:
                 *(handler.queue, locate(fault)),
             )
         delay = _default_delay(row, error)
+    return None if delay is None and handler.last_resort else _failure(handler, row, error, delay)
+
+
+def judge_last_resort(
+    handler: Handler, row: Row, error: BaseException, fault: BaseException | None
+) -> Failure | None:
+    """`fault` is what the on_dead function failed with. With none, the message is gone."""
+    if fault is None:
+        log.error(
+            "Attempt %d of message %s on %r failed with %s; on_dead has taken it",
+            *(row.attempts + 1, row.id, handler.queue, locate(error)),
+        )
+        about = {"queue": handler.queue, "id": row.id, "key": row.key}
+        events.emit("message.given_up", **about, attempt=row.attempts + 1, error=error)
+        return None
+    if isinstance(fault, DatabaseUnavailable) or _is_database_fault(handler, fault):
+        return _retry_after_database_fault(handler, row, fault)
+    log.error("on_dead failed for message %s on %r with %s", row.id, handler.queue, locate(fault))
+    failure = declare_dead(handler, row, error)
+    note = f"on_dead failed too, with {storable(locate(fault))}:\n{describe(fault)[1]}"
+    failure.error = f"{note}\n\n{failure.error}"
+    return failure
+
+
+def declare_dead(handler: Handler, row: Row, error: BaseException) -> Failure:
+    return _failure(handler, row, error, None)
+
+
+def _failure(handler: Handler, row: Row, error: BaseException, delay: float | None) -> Failure:
+    attempts, cause = row.attempts + 1, locate(error)
     # The error's text may quote the payload, so it goes to the database and not the log.
     if delay is None or handler.failure_log.admits(cause):
         log.log(

@@ -5,10 +5,9 @@ from contextlib import suppress
 from time import monotonic
 
 from onceward import events
-from onceward.errors import Reject
 from onceward.stores.records import Failure, Row
 from onceward.worker.execution.slots import Feed
-from onceward.worker.execution.verdict import judge
+from onceward.worker.execution.verdict import declare_dead, kept_killing
 from onceward.worker.handler import Handler
 from onceward.worker.maintenance.activity import Activity
 from onceward.worker.queue.acker import Acker
@@ -22,7 +21,6 @@ from onceward.worker.queue.suspects import GUILTY, Suspects
 
 # How long a few keys may fill the buffer while slots are free, before the longest is parked.
 _PARK_AFTER = 0.25
-_KILLER = "The worker process kept dying while this message was running."
 
 
 class Pump:
@@ -67,6 +65,12 @@ class Pump:
             if self._marked:
                 self._marked.difference_update([row.position for row in rows])
             if had_parked and any([row.parked_as for row in rows]):  # noqa: C419
+                self.reader.expect_parked(0)
+        if rows := drain(self._results.given_up):
+            self.scheduler.forget(rows)
+            self._activity.failed += len(rows)
+            self._marked.difference_update([row.position for row in rows])
+            if any(row.parked_as for row in rows):
                 self.reader.expect_parked(0)
         if failures := drain(self._results.failures):
             self._fail(failures)
@@ -140,9 +144,8 @@ class Pump:
             rows, blocked = scheduler.take_incoming()
             if self._leftovers:
                 rows = self._skip_finished(rows)
-            if rows and rows[0].crashes >= GUILTY and name_of(rows[0]) not in scheduler.chains:
-                rows[0].attempts += 2  # The two crashes before the last.
-                self._fail([judge(self._handler, rows[0], Reject(_KILLER))])
+            if rows and rows[0].crashes >= GUILTY and self._convict(rows[0]):
+                self._fail([declare_dead(self._handler, rows[0], kept_killing())])
             elif rows:
                 if recovering and not rows[0].crashes:
                     self._delivery.set_crashes(rows, 1)
@@ -155,6 +158,14 @@ class Pump:
         is_through = not (scheduler.incoming or suspects.in_trial)
         scheduler.incoming[:0] = waiting
         return is_through
+
+    def _convict(self, row: Row) -> bool:
+        """Whether it is dead at once. Otherwise a runner gets it, to call an on_dead function."""
+        waits = name_of(row) in self.scheduler.chains
+        if not waits:
+            row.attempts += 2  # The two crashes before the last.
+        # That call is counted as a crash too, so a higher count shows that it did not return.
+        return not waits and not (self._handler.last_resort and row.crashes == GUILTY)
 
     def _put_off(self) -> list[Row]:
         """Park the next message's key, lest its backlog fill the buffer. Returns what stays."""

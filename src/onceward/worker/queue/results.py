@@ -23,6 +23,8 @@ class Results:
         self._moving = threading.Lock()
         self.returned: deque[Chain] = deque()
         self.failures: deque[Failure] = deque()
+        # Failed for the last time, and removed by an on_dead function.
+        self.given_up: deque[Row] = deque()
         # What ends the session at its next step.
         self.error: BaseException | None = None
         # Why a destination cannot go on. The worker stops in good order, and then raises it.
@@ -37,11 +39,13 @@ class Results:
         with self._moving:
             self.deleting = [*self.deleting, *drain(self.done)]
 
+    def undeleted(self) -> list[Row]:
+        with self._moving:
+            return [*self.done.copy(), *self.deleting]
+
     def finished(self) -> list[Row]:
         """All that the pump has not collected, whether or not it has been deleted yet."""
-        with self._moving:
-            rows = [*self.done.copy(), *self.deleting]
-        return rows + [row for batch in self.acked.copy() for row in batch]
+        return self.undeleted() + [row for batch in self.acked.copy() for row in batch]
 
 
 def drain(items: deque[T]) -> list[T]:

@@ -15,6 +15,7 @@ from onceward.stores.records import Row
 from onceward.worker.execution._async.consumer import AsyncConsumer
 from onceward.worker.execution._async.runner import TURN, AsyncRunner, Runs
 from onceward.worker.execution.calling import Setting, argument_of, async_rest_of
+from onceward.worker.execution.verdict import kept_killing
 from onceward.worker.queue.scheduler import Chain
 
 
@@ -114,6 +115,9 @@ class AsyncGroupingRunner(AsyncRunner):
             self._feed.start()
         if any([row.crashes for row in rows]):  # noqa: C419
             await async_offload(self._setting.suspects.calling, rows)
+            if any(map(self._is_convicted, rows)):
+                await self._blame(runs, kept_killing())
+                return True
         try:
             context = Context()
             if self._consumer:
@@ -142,6 +146,8 @@ class AsyncGroupingRunner(AsyncRunner):
 
     async def _blame(self, runs: Runs, error: BaseException) -> None:
         rows = [row for _, run in runs for row in run]
+        if self._turn:  # An on_dead function asks for a turn of its own.
+            self._turn.end()
         if len(rows) == 1 or isinstance(error, RetryAfter):
             await super()._blame(runs, error)
             return
@@ -150,15 +156,6 @@ class AsyncGroupingRunner(AsyncRunner):
             row.max_batch = len(rows) // 2
         self._gate.resume()
         await self._put_back(runs)
-
-    def _let_go(self, chains: list[Chain]) -> None:
-        for chain in chains:
-            if chain:
-                self._feed.chains.append(chain)
-            else:
-                self._results.returned.append(chain)
-                if chain:  # The pump added to it just now, and may have missed its return.
-                    self._results.wake()
 
 
 def async_runners_of(

@@ -55,8 +55,11 @@ class Consumer:
         # Around the transaction, since an ORM closes a connection that it finds inside one.
         self.run = framework.around(self._run, handler)
 
-    def _run(self, rows: list[Row], turn: Turn | None) -> None:
-        """Returns once the messages are gone. Raises `Refused` if the session is over."""
+    def _run(self, rows: list[Row], turn: Turn | None, *more: object) -> None:
+        """Returns once the messages are gone. Raises `Refused` if the session is over.
+
+        The function gets `more` after the message.
+        """
         function, begun, pace, rests = self._function, False, self._pace, 0
         limit, decode = self._settings.mode.timeout, partial(argument_of, self._handler)
         remote, epoch = self._store.remote, self._delivery.requiring_epoch()
@@ -82,7 +85,7 @@ class Consumer:
                 self._gate.resume()
             # A replay decodes again, because the handler may have changed what it was given.
             argument, begun = decode(rows) if begun else first, True
-            settle(function(tx, argument))
+            settle(function(tx, argument, *more))
             tx._pending.calls += self._delivery.consuming(rows) + [epoch] * remote
             return True
 

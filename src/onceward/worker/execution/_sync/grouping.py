@@ -16,6 +16,7 @@ from onceward.stores.records import Row
 from onceward.worker.execution._sync.consumer import Consumer
 from onceward.worker.execution._sync.runner import TURN, Runner, Runs
 from onceward.worker.execution.calling import Setting, argument_of, rest_of
+from onceward.worker.execution.verdict import kept_killing
 from onceward.worker.queue.scheduler import Chain
 
 
@@ -115,6 +116,9 @@ class GroupingRunner(Runner):
             self._feed.start()
         if any([row.crashes for row in rows]):  # noqa: C419
             offload(self._setting.suspects.calling, rows)
+            if any(map(self._is_convicted, rows)):
+                self._blame(runs, kept_killing())
+                return True
         try:
             context = Context()
             if self._consumer:
@@ -143,6 +147,8 @@ class GroupingRunner(Runner):
 
     def _blame(self, runs: Runs, error: BaseException) -> None:
         rows = [row for _, run in runs for row in run]
+        if self._turn:  # An on_dead function asks for a turn of its own.
+            self._turn.end()
         if len(rows) == 1 or isinstance(error, RetryAfter):
             super()._blame(runs, error)
             return
@@ -151,15 +157,6 @@ class GroupingRunner(Runner):
             row.max_batch = len(rows) // 2
         self._gate.resume()
         self._put_back(runs)
-
-    def _let_go(self, chains: list[Chain]) -> None:
-        for chain in chains:
-            if chain:
-                self._feed.chains.append(chain)
-            else:
-                self._results.returned.append(chain)
-                if chain:  # The pump added to it just now, and may have missed its return.
-                    self._results.wake()
 
 
 def runners_of(

@@ -10,14 +10,15 @@ from time import monotonic
 
 from onceward import events
 from onceward.errors import ConfigurationError, Unavailable
-from onceward.runtime.concurrency import breathe, offload, sleep
-from onceward.stores.base import DatabaseUnavailable
+from onceward.runtime.concurrency import breathe, offload, run_apart, sleep
+from onceward.stores.base import DatabaseUnavailable, Refused
 from onceward.stores.records import Row
 from onceward.worker.execution.calling import Setting, rest_of, message_of
 from onceward.worker.execution.frames import release_frames
 from onceward.worker.execution.tracebacks import storable, text_of
-from onceward.worker.execution.verdict import Cancelled, judge, log
+from onceward.worker.execution.verdict import Cancelled, judge, judge_last_resort, kept_killing, log
 from onceward.worker.queue.scheduler import Chain
+from onceward.worker.queue.suspects import GUILTY
 
 # How long a key keeps a slot while others wait, and a task keeps the event loop.
 TURN = 0.02
@@ -79,6 +80,9 @@ class Runner:
                 calls += 1
                 if row.crashes:
                     offload(self._setting.suspects.calling, [row])
+                    if self._is_convicted(row):
+                        self._blame([(chain, [row])], kept_killing())
+                        break
                 try:
                     context = Context()
                     if (outcome := context.run(function, message_of(handler, row))) is not None:
@@ -184,5 +188,35 @@ class Runner:
         self._gate.resume()
         for chain, rows in runs:
             chain.extendleft(reversed(rows[1:]))
-            self._results.failures.append(judge(self.handler, rows[0], error))
+            if failure := judge(self.handler, rows[0], error):
+                self._results.failures.append(failure)
+            else:
+                self._give_up(chain, rows[0], error)
         self._results.wake()
+
+    def _is_convicted(self, row: Row) -> bool:
+        """Of killing workers. It has come only for the on_dead function."""
+        return row.crashes >= GUILTY and self._setting.last_resort is not None
+
+    def _give_up(self, chain: Chain, row: Row, error: BaseException) -> None:
+        assert self._setting.last_resort
+        fault = run_apart(self._setting.last_resort, row, error)
+        if isinstance(fault, Refused):
+            raise fault
+        if isinstance(fault, asyncio.CancelledError) and self._setting.is_stopping():
+            self._gate.close()
+            self._put_back([(chain, [row])])
+        elif failure := judge_last_resort(self.handler, row, error, fault):
+            self._results.failures.append(failure)
+        else:
+            self._results.given_up.append(row)
+            self._let_go([chain])
+
+    def _let_go(self, chains: list[Chain]) -> None:
+        for chain in chains:
+            if chain:
+                self._feed.chains.append(chain)
+            else:
+                self._results.returned.append(chain)
+                if chain:  # The pump added to it just now, and may have missed its return.
+                    self._results.wake()
