@@ -34,6 +34,7 @@ def test_flags_and_lists_may_repeat(db, url):
 @pytest.mark.parametrize("option", ["--database", "--settings"])
 def test_in_a_management_command(option):
     from django.core.management import CommandError
+
     from onceward.integrations.django.management.commands.onceward_relay import Command
 
     parser = Command().create_parser("manage.py", "onceward_relay")

@@ -10,6 +10,8 @@ MAX_DELAY = 3653 * 86400.0
 # A `due` below this is a delay in seconds, and any other is a time in seconds since 1970.
 # Statements tell them apart in the same way. The database's clock decides both.
 FIRST_TIME = 1e9
+# How many seconds a test has advanced its `testing.Clock` beyond the database's.
+ahead = 0.0
 
 
 def check_due(delay: Duration | None, at: object) -> float | None:
@@ -27,9 +29,9 @@ def check_due(delay: Duration | None, at: object) -> float | None:
             "at= needs a datetime with a time zone, such as datetime.now(UTC): a naive one "
             "could mean any."
         )
-    if at.timestamp() > time() + MAX_DELAY:
+    if (due := at.timestamp() - ahead) > time() + MAX_DELAY:
         raise InvalidMessage("at= is at most ten years ahead. Pass an earlier time.")
-    return max(at.timestamp(), FIRST_TIME)
+    return max(due, FIRST_TIME)
 
 
 def check_delay(delay: Duration, option: str) -> float:

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from onceward.testing.clock import Clock as Clock
     from onceward.testing.cuts import ArmedCut as ArmedCut
     from onceward.testing.cuts import Cut as Cut
     from onceward.testing.databases import reset as reset
@@ -24,6 +25,7 @@ else:
     __all__, __getattr__, __dir__ = lazy_names(
         globals(),
         {
+            "clock": "Clock",
             "cuts": "ArmedCut Cut",
             "databases": "reset temporary_database",
             "driver_errors": "database_error",

@@ -55,6 +55,13 @@ def onceward_db(onceward_url: str) -> "Iterator[Database]":
 
 
 @pytest.fixture
+def onceward_clock(onceward_db: "Database") -> "Iterator[testing.Clock]":
+    """A clock on `onceward_db` that the test can advance."""
+    with testing.Clock(onceward_db) as clock:
+        yield clock
+
+
+@pytest.fixture
 def onceward_smtp() -> "Iterator[testing.MailServer]":
     """An SMTP server that keeps what it is sent."""
     with testing.MailServer() as server:

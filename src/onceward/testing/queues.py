@@ -34,6 +34,8 @@ from onceward.stores.operations.contents import (
     all_in_lanes,
     all_parked,
 )
+from onceward.stores.operations.transactions import delayed as delayed_messages
+from onceward.testing.clock import Clock
 from onceward.testing.orms import django_wrapper, view_of
 from onceward.testing.topics import subscribe_in_time, unheard_hint
 from onceward.transactions import AsyncDatabase, Database, Transaction
@@ -125,24 +127,46 @@ def drain(
     }
     subscribe_in_time(worker)
     handled: list[Message] = []
-    with view_of(worker._db) as view, _calling(worker, handlers) as call:
+    clock, waits = Clock.running, list[float]()
+
+    def find_due(tx: Transaction) -> list[tuple[Contents, Listed]]:
+        rows = _live(_read(tx, _TABLES if delayed or clock else _TABLES[:2]))
+        rows = [(table, row) for table, row in rows if row.queue in handlers]
+        if delayed or not clock:
+            return rows
+        left = clock._waits(tx, [row for _, row in rows])
+        waits[:] = [wait for wait in left if wait > 0]
+        return [each for each, wait in zip(rows, left, strict=True) if wait <= 0]
+
+    def deliver(table: Contents, row: Listed) -> None:
+        if table is all_delayed and not view.run(
+            Transaction._fetch, delayed_messages.find_delayed(row.id)
+        ):
+            return  # An earlier handler has cancelled or replaced it.
+        handler = handlers[row.queue]
+        try:
+            call(handler, row)
+        except Exception as error:
+            if not handler.last_resort or not (last_attempt or _is_final(handler, row, error)):
+                raise
+            call(handler.last_resort, row, error)
+        view.run(Transaction._fetch, table.delete_by_id(row.id))
+        handled.append(_message(row))
+
+    def deliver_due() -> None:
         for _ in range(_MAX_ROUNDS):
-            rows = _live(view.run(_read, _TABLES if delayed else _TABLES[:2]))
-            if not (due := [(table, row) for table, row in rows if row.queue in handlers]):
-                return handled
+            if not (due := view.run(find_due)):
+                return
             for table, row in due:
-                handler = handlers[row.queue]
-                try:
-                    call(handler, row)
-                except Exception as error:
-                    if not (
-                        handler.last_resort and (last_attempt or _is_final(handler, row, error))
-                    ):
-                        raise
-                    call(handler.last_resort, row, error)
-                view.run(Transaction._fetch, table.delete_by_id(row.id))
-                handled.append(_message(row))
-    raise AssertionError(f"The handlers still enqueue more after {_MAX_ROUNDS:,} rounds.")
+                deliver(table, row)
+        raise AssertionError(f"The handlers still enqueue more after {_MAX_ROUNDS:,} rounds.")
+
+    with view_of(worker._db) as view, _calling(worker, handlers) as call:
+        if clock:
+            clock._relive(view, deliver_due, waits)
+        else:
+            deliver_due()
+    return handled
 
 
 @contextmanager

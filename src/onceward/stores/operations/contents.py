@@ -28,6 +28,26 @@ class Contents(Protocol):
     def delete_all(self) -> Call[None]: ...
 
 
+class Overdue(NamedTuple):
+    id: str
+    # Negative until it is due.
+    seconds: float
+
+
+class StoredTimes(Protocol):
+    """For a test's clock."""
+
+    def list_delayed_ages(self) -> Call[Overdue]: ...
+
+    def move_back_delayed(self, seconds: float) -> Call[None]: ...
+
+    def move_back_names(self, seconds: float) -> Call[None]: ...
+
+    def move_back_dedupe(self, seconds: float) -> Call[None]: ...
+
+    def move_back_retries(self, seconds: float) -> Call[None]: ...
+
+
 class DedupeKeys(Protocol):
     def find_dedupe_ids(self, queue: Name, names: list[Name]) -> Call[str]:
         """For each of these keys, the id of the one message that was stored."""
@@ -36,4 +56,5 @@ class DedupeKeys(Protocol):
 all_parked = calls_of(Contents, "parked")
 all_in_lanes = calls_of(Contents, "messages")
 all_delayed = calls_of(Contents, "delayed")
+stored_times = calls_of(StoredTimes)
 dedupe_keys = calls_of(DedupeKeys)

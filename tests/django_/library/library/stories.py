@@ -7,8 +7,9 @@ from django.db import connections, transaction
 
 from library.lending import archive, confirm, lend, worker
 from library.models import Entry, Loan
+from onceward import Reject, Worker
 from onceward.integrations.django import atomic, database, enqueue
-from onceward.testing import assert_enqueued, drain, enqueued, inject, reset
+from onceward.testing import Clock, assert_enqueued, drain, enqueued, inject, reset
 
 
 def lending(work=drain):
@@ -48,6 +49,22 @@ def archiving():
     assert_enqueued(database("archive"), "archived", Entry.objects.get().pk, count=1)
     assert enqueued(database()) == []
     assert "onceward_messages" not in connections["foreign"].introspection.table_names()
+
+
+def waiting():
+    later = Worker(database())
+    later.handler("later", on_dead=lambda tx, message, error: enqueue("refunds", 1))(refuse)
+    with Clock(database()) as clock:
+        with transaction.atomic():
+            enqueue("later", 1, delay=3600)
+        assert drain(later) == []
+        clock.advance(3600)
+        assert len(drain(later)) == 1
+    assert [message.queue for message in enqueued(database())] == ["refunds"]
+
+
+def refuse(message):
+    raise Reject
 
 
 def resetting():

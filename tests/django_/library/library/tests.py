@@ -16,6 +16,9 @@ class Stories:
     def test_archiving(self):
         stories.archiving()
 
+    def test_waiting(self):
+        stories.waiting()
+
     def test_resetting(self):
         stories.resetting()
 

@@ -13,6 +13,7 @@ from onceward.stores.mongodb._async import (  # noqa: F401  They register their 
     mail,
     producer,
     schema,
+    stored_times,
 )
 from onceward.stores.mongodb._async.context import READS, STATEMENTS, AsyncContext
 from onceward.stores.mongodb._async.shared import parse, run_shared

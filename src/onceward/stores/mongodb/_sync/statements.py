@@ -14,6 +14,7 @@ from onceward.stores.mongodb._sync import (  # noqa: F401  They register their s
     mail,
     producer,
     schema,
+    stored_times,
 )
 from onceward.stores.mongodb._sync.context import READS, STATEMENTS, Context
 from onceward.stores.mongodb._sync.shared import parse, run_shared
