@@ -78,6 +78,10 @@ class NotDead(NotFound):
     """An id names no dead message of the queue. Nothing was changed."""
 
 
+class NoSchedule(NotFound):
+    """No schedule has that name."""
+
+
 class KeyReused(NeverRetried):
     """A `once` key came again with another function or other arguments. Nothing ran."""
 

@@ -13,6 +13,7 @@ from onceward.admin.doctor import Finding, examine
 from onceward.admin.grants import read_held
 from onceward.admin.mail import LoggedMail, MailAdmin, Suppression
 from onceward.admin.running import RunningCall, read_running
+from onceward.admin.schedules import ScheduleAdmin, ScheduleStatus, ScheduleSummary
 from onceward.admin.status import QueueStatus, read_status
 from onceward.admin.stuck import Attempt, MessageDetails, StuckKey, find_message, find_stuck, hasten
 from onceward.errors import ConfigurationError
@@ -34,6 +35,8 @@ __all__ = [
     "Minute",
     "QueueStatus",
     "RunningCall",
+    "ScheduleStatus",
+    "ScheduleSummary",
     "StuckKey",
     "Suppression",
 ]
@@ -47,6 +50,7 @@ class Admin:
         self._store = db._store.native()
         self._policy = db._settings.upkeep
         self.mail = MailAdmin(self._connected)
+        self.schedules = ScheduleAdmin(partial(self._connected, STATUS_TIMEOUT))
 
     def status(self) -> dict[str, QueueStatus]:
         with self._connected(STATUS_TIMEOUT) as run:

@@ -45,7 +45,8 @@ def read_status(run: Run, census: Census) -> dict[str, QueueStatus]:
     reasons = {p.queue: (p.reason, "operator" if p.by_operator else "destination") for p in listed}
     workers: Counter[str] = Counter()
     for queue, count in fetch(run, counts.list_served()):
-        workers[queue] += count
+        if not queue.startswith("("):  # Not a queue, but a declarer of schedules.
+            workers[queue] += count
     statuses, occupied = {}, set(census.queues())
     for queue in sorted({*occupied, *workers, *reasons}):
         # There may be thousands of empty ones, so they get no statement of their own.

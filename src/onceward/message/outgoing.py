@@ -149,7 +149,7 @@ def forwarded(messages: list[Message], headers: Mapping[str, str], remember: flo
     payloads = codec.encode_all([message.payload for message in messages])
     columns = (_lanes(keys, ids), ids, keys, payloads)
     stays = [f"{message.id} {message._position}" for message in messages]
-    return Batch(messages[0].queue, *columns, _encode_headers(headers), None, stays, remember)
+    return Batch(messages[0].queue, *columns, encode_headers(headers), None, stays, remember)
 
 
 def copied(batch: Batch, count: int) -> Batch:
@@ -184,7 +184,7 @@ def _apply(batch: Batch, dedupe_keys: list[Key], names: list[Any], options: Send
     for name in options.keys() - Sending.__annotations__:
         known = [*Sending.__annotations__, "key", "dedupe"]
         raise ConfigurationError(unknown_name("option", name, known))
-    batch.headers = _encode_headers(options.get("headers"))
+    batch.headers = encode_headers(options.get("headers"))
     batch.due = check_due(options.get("delay"), options.get("at"))
     if (priority := options.get("priority")) is not None:
         batch.priority = check_priority(priority, batch.queue, has_key=any(batch.keys))
@@ -215,7 +215,7 @@ def _add_trace(batch: Batch, tracer: events.Tracer, options: Sending) -> None:
     own = options.get("headers") or {}
     if context := tracer.headers(own):
         with suppress(InvalidMessage):  # With no room for its trace, the message goes without.
-            batch.headers = _encode_headers({**own, **context})
+            batch.headers = encode_headers({**own, **context})
 
 
 def check_queue(queue: str) -> str:
@@ -263,7 +263,7 @@ def _check_keys(keys: list[Any]) -> list[str | None]:
     return [None if key is None else check_key(key) for key in keys]
 
 
-def _encode_headers(headers: Mapping[str, str] | None) -> str | None:
+def encode_headers(headers: Mapping[str, str] | None) -> str | None:
     if not headers:
         return None
     try:

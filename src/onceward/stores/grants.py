@@ -27,6 +27,7 @@ NEEDS = {
     "messages": ("i", "siud", "s"),
     "delayed": ("siud", "siud", "s"),
     "names": ("siu", "siud", "s"),
+    "schedules": ("siud", "siud", "sud"),
     "dedupe": ("siu", "siud", ""),
     "subscriptions": ("siud", "siud", "siud"),
     "unheard": ("siu", "siud", "s"),

@@ -12,6 +12,7 @@ from time import monotonic
 
 from onceward import events
 from onceward.message.ids import LANES
+from onceward.schedules.declaring import Declarations
 from onceward.stores.base import Refused
 from onceward.stores.calls import fetch
 from onceward.stores.operations.delivery import outermost, reading
@@ -25,6 +26,7 @@ from onceward.worker.handler import Handler
 from onceward.worker.health import Health
 from onceward.worker.lease import Lease
 from onceward.worker.maintenance.checkup import Checkup
+from onceward.worker.maintenance.ticker import Ticker
 from onceward.worker.maintenance.upkeep import Upkeep
 from onceward.worker.queue.served import ServedQueue
 from onceward.worker.queue.session import Shared
@@ -46,6 +48,7 @@ class Engine:
         db: Database | AsyncDatabase,
         handlers: list[Handler],
         sources: list[TableSource],
+        declared: Declarations,
         lease: float,
         slots: int,
         loop: asyncio.AbstractEventLoop | None,
@@ -59,7 +62,8 @@ class Engine:
             self._store, db._settings.transient, self._agenda, self._health
         )
         names = sorted(handler.queue for handler in handlers)
-        self._lease = Lease(self._connections, names, lease)
+        declarer = [declared.declarer] if declared.definitions else []
+        self._lease = Lease(self._connections, names + declarer, lease)
         self._executor = Executor(db, handlers, slots, loop)
         self._shared = Shared(
             self._agenda, self._connections, self._lease, self._executor, self._on_idle
@@ -71,6 +75,7 @@ class Engine:
         )
         self._outermost = outermost(names)
         self._upkeep = Upkeep(self._shared, list(self._queues.values()))
+        self._ticker = Ticker(self._shared, declared, self._notify)
         needs_loop = any(handler.is_async for handler in handlers)
         self._checkup = Checkup(self._connections, self._health, loop if needs_loop else None)
         self._poll = Job(self._agenda, self._look, urgent=True)
@@ -120,6 +125,7 @@ class Engine:
         self._feeding.start(starting)
         events.emit("worker.started", queues=self._names)
         self._upkeep.start()
+        self._ticker.start(only_once=self._until_idle)
         self._checkup.start(self._agenda)
         self._poll.wake()
         self._spawn(self._listen, "listener")
@@ -180,7 +186,8 @@ class Engine:
             if self._names and started > self._rotated_at + _ROTATION:
                 self._rotated_at = started
                 self._queues[next(self._rotation)].poll()
-            if self._until_idle and self._feeding.is_idle(started, quiet=not due):
+            quiet = not due and self._ticker.caught_up_at < started
+            if self._until_idle and self._feeding.is_idle(started, quiet=quiet):
                 self.stop()
             self._health.clear(self)
             self._health.expect(

@@ -8,10 +8,12 @@ from typing import Any, Self, TypeVar, Unpack
 
 from onceward.destinations import Destination, open_destination
 from onceward.errors import ConfigurationError, unknown_name
-from onceward.message.outgoing import check_queue
+from onceward.message.outgoing import Key, check_queue
 from onceward.retrying import Duration, seconds
 from onceward.retrying.functions import name_of
 from onceward.runtime.concurrency import on_own_thread
+from onceward.schedules.declaring import Declarations
+from onceward.schedules.definition import Definition, Scheduling, define
 from onceward.transactions import AsyncDatabase, Database
 from onceward.worker.engine import Engine
 from onceward.worker.execution.faults import is_database_fault
@@ -43,6 +45,7 @@ class Worker:
         self._set_slots(slots)
         self._handlers: dict[str, Handler] = {}
         self._sources: list[TableSource] = []
+        self._schedules: dict[str, Definition] = {}
         self._engine: Engine | None = None
         self._stop_early = self._has_run = False
 
@@ -106,6 +109,15 @@ class Worker:
         """Feed `queue` from a table of your own, and delete each row once it is delivered."""
         self._check_not_running()
         self._sources.append(TableSource(self._db._store.native(), table, queue, options))
+
+    def schedule(self, name: Key, queue: str, **options: Unpack[Scheduling]) -> None:
+        """Enqueue a message on `queue` at each tick, once among all the workers that declare it."""
+        self._check_not_running()
+        definition = define(name, queue, options)
+        if self._schedules.setdefault(definition.name, definition).digest != definition.digest:
+            raise ConfigurationError(
+                f"There is a schedule named {definition.name!r} already. Give each its own name."
+            )
 
     def _check_not_running(self) -> None:
         if self._engine:
@@ -178,11 +190,11 @@ class Worker:
                     f"Nothing here delivers {source.queue!r}. Add a handler or a relay for it, "
                     "or consume with move=True."
                 )
-        if not self._handlers and not self._sources:
+        if not (self._handlers or self._sources or self._schedules):
             raise ConfigurationError("The worker has nothing to do. Add a handler or a relay.")
         known = {*self._handlers, *(source.queue for source in self._sources)}
         chosen = known if queues is None else {queues} if isinstance(queues, str) else set(queues)
-        if not chosen:
+        if queues is not None and not chosen:
             raise ConfigurationError("queues is empty. Name some, or leave it out to run them all.")
         for name in sorted(map(check_queue, chosen - known)):
             raise ConfigurationError(unknown_name("handler for the queue", name, known))
@@ -198,7 +210,8 @@ class Worker:
     ) -> Iterator[Engine]:
         if self._engine:
             raise ConfigurationError("The worker is running already. Make another Worker.")
-        self._engine = Engine(self._db, handlers, sources, self._lease, self._slots, loop)
+        declared = Declarations(self._schedules.values())
+        self._engine = Engine(self._db, handlers, sources, declared, self._lease, self._slots, loop)
         if self._stop_early:
             self._engine.stop()
         try:

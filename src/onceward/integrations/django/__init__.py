@@ -9,7 +9,9 @@ from onceward.integrations.django.transactions import (
     enqueue_many,
     publish,
     publish_many,
+    schedule,
     subscribe,
+    unschedule,
     unsubscribe,
 )
 
@@ -21,7 +23,9 @@ __all__ = [
     "enqueue_many",
     "publish",
     "publish_many",
+    "schedule",
     "subscribe",
+    "unschedule",
     "unsubscribe",
     "worker",
 ]

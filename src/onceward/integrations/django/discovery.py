@@ -19,7 +19,7 @@ class _ProjectWorker(Worker):
         # Not when Django starts: a web process has no use for handlers, and a relay that was made
         # before the test runner has changed DATABASES would keep the real database.
         autodiscover_modules("workers")
-        if not self._handlers and not self._sources:
+        if not (self._handlers or self._sources or self._schedules):
             using = "" if self._alias == DEFAULT_DB_ALIAS else repr(self._alias)
             raise ConfigurationError(
                 f"No installed app has a handler for the database {self._alias!r}. In an app's "

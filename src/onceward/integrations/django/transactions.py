@@ -20,6 +20,7 @@ from onceward.integrations.django.store import DjangoStore
 from onceward.message.outgoing import Key, Sending
 from onceward.message.topics import Publishing
 from onceward.retrying.functions import is_async, is_generator
+from onceward.schedules.definition import Scheduling
 from onceward.transactions import Database, Transaction, decorating
 from onceward.transactions._sync.database import Transactional
 from onceward.transactions.options import Options
@@ -187,6 +188,18 @@ def subscribe(queue: str, topic: str, *, using: str | None = None) -> bool:
 def unsubscribe(queue: str, topic: str, *, using: str | None = None) -> bool:
     """Give `queue` no more copies. True if it was subscribed."""
     return _joined(using).unsubscribe(queue, topic)
+
+
+def schedule(
+    name: Key, queue: str, *, using: str | None = None, **options: Unpack[Scheduling]
+) -> None:
+    """Make or change a schedule, with the current atomic block."""
+    _joined(using).schedule(name, queue, **options)
+
+
+def unschedule(name: Key, *, using: str | None = None) -> bool:
+    """Remove a schedule, and say whether there was one."""
+    return _joined(using).unschedule(name)
 
 
 def _joined(using: str | None) -> Joined:

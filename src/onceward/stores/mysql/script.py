@@ -14,6 +14,7 @@ from onceward.stores.mysql.dialect import dialect
 from onceward.stores.mysql.link import SUBQUERY_OF_SEVERAL_ROWS, Link, number_of
 from onceward.stores.operations.delivery import parked_keys, reading
 from onceward.stores.operations.leases import leases, members
+from onceward.stores.operations.schedules import schedules
 from onceward.stores.operations.transactions import once_keys
 
 # These return each row as one JSON column and a payload, since PyMySQL is slow for each column.
@@ -33,6 +34,8 @@ _FREQUENT: set[object] = {
     members.report_state,
 }
 _LOOK_EVERY = 10
+# These update only numbers, so no row lengthens.
+_SAME_LENGTH: set[object] = {schedules.add_schedule, schedules.move_schedule}
 
 
 class Script:
@@ -89,7 +92,7 @@ class Script:
             if monotonic() < self._raw.facts.next_look.get(operation.name, 0):
                 return False
             self._raw.facts.next_look[operation.name] = monotonic() + _LOOK_EVERY
-        return True
+        return operation not in _SAME_LENGTH
 
 
 @cache

@@ -3,9 +3,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Unpack
 
 from onceward.message.outgoing import Key, check_key, check_queue
+from onceward.schedules.definition import Scheduling, check_name, define
+from onceward.schedules.storing import scheduling, unscheduling
 from onceward.stores.borrowing import Exchange
 from onceward.stores.calls import AnyCall
 from onceward.transactions.delayed import cancellation
@@ -29,6 +31,14 @@ class Producer(ABC):
     def unsubscribe(self, queue: str, topic: str) -> bool:
         """Give `queue` no more copies. It keeps those that it has. True if it was subscribed."""
         return self._perform(changed(unsubscribing(queue, topic)))
+
+    def schedule(self, name: Key, queue: str, **options: Unpack[Scheduling]) -> None:
+        """Make or change a schedule, whose ticks any worker enqueues, if this commits."""
+        self._perform(scheduling(define(name, queue, options)))
+
+    def unschedule(self, name: Key) -> bool:
+        """Remove a schedule, and say whether there was one. Ticks that it has enqueued stay."""
+        return self._perform(unscheduling(check_name(name)))
 
     @abstractmethod
     def _perform(self, exchange: Exchange[T]) -> T:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from onceward import events
 from onceward.errors import Postponed, Reject, RetryAfter
 from onceward.retrying import backoff
+from onceward.schedules.definition import is_tick
 from onceward.stores.base import DatabaseUnavailable
 from onceward.stores.records import Failure, Row
 from onceward.worker.execution.tracebacks import describe, locate, storable
@@ -92,7 +93,8 @@ def _failure(handler: Handler, row: Row, error: BaseException, delay: float | No
     # In ASCII, so that no database has to escape any of it, which would spoil the JSON.
     line = f"[{attempts}, {time.time():.3f}, {json.dumps(summary)}]\n"
     if delay is None:
-        return Failure(row, attempts, text, None, handler.skips_dead, line)
+        skipped = handler.skips_dead or is_tick(row.key, row.headers)
+        return Failure(row, attempts, text, None, skipped, line)
     return Failure(row, attempts, text, _bounded(delay), False, line)
 
 

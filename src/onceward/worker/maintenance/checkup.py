@@ -8,6 +8,7 @@ from onceward.message.ids import LANES
 from onceward.stores.calls import AnyCall
 from onceward.stores.operations.delivery import in_lanes, parked, parked_keys, parking, reading
 from onceward.stores.operations.leases import Positions, claims, members, positions, queue_lanes
+from onceward.stores.operations.schedules import schedules
 from onceward.stores.records import Claim, FailedAttempt, Row
 from onceward.worker.agenda import Agenda, Job
 from onceward.worker.connections import Connections
@@ -67,6 +68,7 @@ class Checkup:
             parking.record_failures(_QUEUE, [failure]),
             parked.delete_messages(_QUEUE, [row]),
             parked_keys.unpark_keys(_QUEUE, [_QUEUE]),
+            schedules.move_schedule(_QUEUE, -1, 0, 0, 0, 0, 0),
             claims.end_claims(_QUEUE, _ID, [claim]),
         ]
 

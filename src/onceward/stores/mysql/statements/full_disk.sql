@@ -21,6 +21,11 @@ insert into onceward_pauses (queue, reason)
 values (concat(_utf8mb4 X'7f', connection_id()), '');
 for n in 1..10 do update onceward_pauses set reason = repeat(n mod 10, 600000) where queue = concat(_utf8mb4 X'7f', connection_id()); end for;
 
+-- piece: fill_onceward_schedules
+insert into onceward_schedules (name, queue, payload, settings, digest, declarer, history, since, next_at, due_at, last_at, asked_at, turn)
+values (concat(_utf8mb4 X'7f', connection_id()), '', '', '', '', '-', '', 0, 0, 0, 0, 0, 0);
+for n in 1..10 do update onceward_schedules set payload = repeat(n mod 10, 600000) where name = concat(_utf8mb4 X'7f', connection_id()); end for;
+
 -- piece: fill_onceward_mail
 insert into onceward_mail (message, recipient, address, message_id, state, turn)
 values ('', concat(_utf8mb4 X'7f', connection_id()), '', '', '', '');

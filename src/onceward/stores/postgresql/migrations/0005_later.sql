@@ -11,6 +11,8 @@ begin
             ('onceward_subscriptions'::regclass, 'onceward_delayed'::regclass),
             ('onceward_subscriptions'::regclass, 'onceward_pauses'::regclass),
             ('onceward_unheard'::regclass, 'onceward_delayed'::regclass),
+            ('onceward_schedules'::regclass, 'onceward_delayed'::regclass),
+            ('onceward_schedules'::regclass, 'onceward_parked'::regclass),
             ('onceward_names'::regclass, 'onceward_delayed'::regclass)
         ) as likeness (added, model)
         join pg_class on oid = model, aclexplode(coalesce(relacl, acldefault('r', relowner)))

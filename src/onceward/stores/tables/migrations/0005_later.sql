@@ -31,3 +31,22 @@ create table onceward_unheard (
 create index onceward_unheard_topic on onceward_unheard (topic, published_at);
 
 create index onceward_unheard_age on onceward_unheard (published_at);
+
+-- `Schedule` in operations/schedules.py explains the columns. Times are milliseconds since 1970.
+create table onceward_schedules (
+    name $name_type not null primary key,
+    queue $name_type not null,
+    payload $bytes_type not null,
+    settings $text_type not null,
+    digest $name_type not null,
+    declarer $name_type not null,
+    history $text_type not null,
+    since bigint not null,
+    next_at bigint not null,
+    due_at bigint not null,
+    last_at bigint not null,
+    asked_at bigint not null,
+    turn bigint not null
+);
+
+create index onceward_schedules_due on onceward_schedules (declarer, due_at);

@@ -1,0 +1,174 @@
+"""What operators see of schedules, and do to them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from datetime import datetime
+from functools import cache, partial
+
+from msgspec import Struct
+
+from onceward.errors import ConfigurationError, NoSchedule
+from onceward.message.outgoing import Key
+from onceward.schedules.declaring import has_workers
+from onceward.schedules.definition import Missed, check_name, read_settings
+from onceward.schedules.storing import moving, read_clock
+from onceward.schedules.timing import as_datetime
+from onceward.stores.calls import Run, fetch
+from onceward.stores.operations.schedules import ASKED, AT_RUN_TIME, PAUSED, Schedule, schedules
+
+# Seconds after which a tick that no worker has enqueued needs attention.
+TOO_LATE = 60
+_PAGE = 1000
+
+
+class ScheduleStatus(Struct, frozen=True):
+    name: str
+    queue: str
+    # Either the first two, or `every` in seconds.
+    cron: str | None
+    tz: str | None
+    every: float | None
+    missed: Missed
+    # When each was or is due. A paused schedule has no next one.
+    last_tick: datetime | None
+    next_tick: datetime | None
+    # How many seconds the next one is overdue.
+    late: float
+    paused: bool
+    # On a worker, and not by a transaction.
+    declared: bool
+    # Declared, but by no worker that is running.
+    orphaned: bool
+    # An operator has asked for a tick, which no worker has enqueued yet.
+    requested: bool
+
+
+class ScheduleSummary(Struct, frozen=True):
+    """Each schedule counts once. An orphan that is paused counts as paused."""
+
+    active: int = 0
+    paused: int = 0
+    orphaned: int = 0
+    # How many seconds the most overdue of the active ones is.
+    late: float = 0.0
+
+
+class ScheduleAdmin:
+    def __init__(self, connected: Callable[[], AbstractContextManager[Run]]) -> None:
+        self._connected = connected
+
+    def list(self, *, after: Key | None = None) -> Iterator[ScheduleStatus]:
+        """In order of name, read a page at a time."""
+        return self._pages("" if after is None else check_name(after))
+
+    def get(self, name: Key) -> ScheduleStatus:
+        """Like each call below, it raises `NotFound` if there is no such schedule."""
+        with self._connected() as run:
+            return _describe(_find(run, name), read_clock(run), partial(has_workers, run))
+
+    def summary(self) -> ScheduleSummary:
+        with self._connected() as run:
+            return summarise(run)
+
+    def pause(self, name: Key) -> None:
+        """Enqueue no more ticks until `resume`. Those that are enqueued already stay."""
+        self._change(name, lambda row, _: row._replace(next_at=PAUSED))
+
+    def resume(self, name: Key) -> None:
+        """Go on with the next tick from now. Those of the pause are not made up."""
+
+        def resumed(row: Schedule, now: int) -> Schedule:
+            if row.next_at != PAUSED:
+                return row
+            timing = read_settings(row.settings).timing
+            return row._replace(next_at=timing.after(max(now, row.last_at), row.since))
+
+        self._change(name, resumed)
+
+    def fire(self, name: Key) -> None:
+        """Have a worker enqueue one extra tick now, even if the schedule is paused."""
+        before: list[int] = []
+
+        def asked(row: Schedule, now: int) -> Schedule:
+            before.append(row.asked_at)
+            if row.asked_at != before[0]:  # Our write is in, though a worker may have answered it.
+                return row
+            return row._replace(due_at=ASKED, asked_at=max(now, row.asked_at + 1))
+
+        self._change(name, asked)
+
+    def remove(self, name: Key) -> None:
+        """Refused while a running worker declares it, since that would bring it back."""
+        with self._connected() as run:
+            row = _find(run, name)
+            if row.declarer != AT_RUN_TIME and has_workers(run, row.declarer):
+                raise ConfigurationError(
+                    f"A running worker declares {row.name!r}, and would bring it back. "
+                    "Pause it, or take it out of the worker's code first."
+                )
+            run(schedules.delete_schedule(row.name, row.declarer))
+
+    def _pages(self, after: str) -> Iterator[ScheduleStatus]:
+        with self._connected() as run:
+            is_alive = cache(partial(has_workers, run))
+            while rows := fetch(run, schedules.list_schedules(after, _PAGE)):
+                now, after = read_clock(run), rows[-1].name
+                yield from (_describe(row, now, is_alive) for row in rows)
+
+    def _change(self, name: Key, change: Callable[[Schedule, int], Schedule]) -> None:
+        """Until a read shows it done: a write counts only if no tick has come between."""
+        with self._connected() as run:
+            while (row := _find(run, name)) != (changed := change(row, read_clock(run))):
+                run(moving(changed))
+
+
+def summarise(run: Run) -> ScheduleSummary:
+    active = paused = orphaned = late = 0
+    for group in fetch(run, schedules.count_schedules(PAUSED)):
+        paused += group.total - group.unpaused
+        if group.declarer == AT_RUN_TIME or has_workers(run, group.declarer):
+            active += group.unpaused
+            late = max(late, read_clock(run) - group.next_at)
+        else:
+            orphaned += group.unpaused
+    return ScheduleSummary(active, paused, orphaned, late / 1000)
+
+
+def troubles(summary: ScheduleSummary) -> Iterator[tuple[str, str, str]]:
+    """The kind, text and remedy of each, for `status` and `doctor`."""
+    if summary.late > TOO_LATE:
+        text = f"A schedule's tick is {summary.late // 60:,.0f} min overdue."
+        yield "late", text, "Start a worker, or see its log. `onceward schedules list` shows which."
+    if count := summary.orphaned:
+        text = f"No running worker declares {count:,} schedule{'s' * (count != 1)}."
+        remedy = (
+            "See which with `onceward schedules list`. Start its worker, or if it has left the "
+            "code, run `onceward schedules remove NAME`."
+        )
+        yield "orphaned", text, remedy
+
+
+def _find(run: Run, name: Key) -> Schedule:
+    for row in fetch(run, schedules.find_schedules([text := check_name(name)])):
+        return row
+    raise NoSchedule(f"There is no schedule {text!r}. `onceward schedules list` shows them all.")
+
+
+def _describe(row: Schedule, now: int, is_alive: Callable[[str], bool]) -> ScheduleStatus:
+    settings, declared = read_settings(row.settings), row.declarer != AT_RUN_TIME
+    timing, paused = settings.timing, row.next_at == PAUSED
+    return ScheduleStatus(
+        name=row.name,
+        queue=row.queue,
+        cron=timing.cron or None,
+        tz=timing.tz if timing.cron else None,
+        every=timing.every / 1000 or None,
+        missed=settings.missed,
+        last_tick=as_datetime(row.last_at) if row.last_at else None,
+        next_tick=None if paused else as_datetime(row.next_at),
+        late=max(now - row.next_at, 0) / 1000,
+        paused=paused,
+        declared=declared,
+        orphaned=declared and not is_alive(row.declarer),
+        requested=row.due_at == ASKED,
+    )

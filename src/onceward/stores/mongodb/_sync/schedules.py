@@ -1,0 +1,46 @@
+# Generated from ../_async/schedules.py by scripts/generate_sync.py.
+"""The operations on schedules that are not plain."""
+
+from onceward.stores.base import Refused
+from onceward.stores.calls import Rows
+from onceward.stores.mongodb._sync.context import Context, Document, reads, writes
+
+
+@writes
+def require_turns(db: Context, names: list[str], turns: list[int], count: int) -> None:
+    """The writes that follow it conflict with any that this snapshot does not show."""
+    ids = db.values("schedules", "_id", {"name": {"$in": names}, "turn": {"$in": turns}})
+    if len(ids) != count or db.locked("schedules", ids):
+        raise Refused
+
+
+@reads
+def count_declared(db: Context, declarer: str) -> Rows:
+    where = {"declarer": declarer}
+    return [(db.outside("schedules").count_documents(where, session=db.session),)]
+
+
+@reads
+def count_schedules(db: Context, paused: int) -> Rows:
+    columns = {
+        "total": {"$sum": 1},
+        "unpaused": {"$sum": {"$cond": [{"$lt": ["$next_at", paused]}, 1, 0]}},
+        "next_at": {"$min": "$next_at"},
+    }
+    groups = db.aggregate("schedules", {"$group": {"_id": "$declarer", **columns}})
+    return [(group["_id"], *map(group.get, columns)) for group in groups]
+
+
+@reads
+def first_tick(db: Context, declarer: str) -> Rows:
+    return _first(db, {"declarer": declarer})
+
+
+@reads
+def first_tick_of(db: Context, names: list[str]) -> Rows:
+    return _first(db, {"name": {"$in": names}})
+
+
+def _first(db: Context, where: Document) -> Rows:
+    found = db.values("schedules", "due_at", where, "due_at", 1)
+    return [(found[0], db.now())] if found else []

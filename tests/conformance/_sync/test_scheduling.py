@@ -1,0 +1,36 @@
+# Generated from ../_async/test_scheduling.py by scripts/generate_sync.py.
+"""Schedules that a transaction makes."""
+
+import pytest
+
+from onceward import Admin, Worker
+from tests.support import work_until_idle
+
+
+def test_a_schedule_is_made_changed_and_removed_with_its_transaction(db):
+    admin, seen, name = Admin(db).schedules, [], "Zoë's \\ %s :name"
+
+    def make(tx, payload, fails=False):
+        tx.schedule(name, "events", cron="@yearly", payload=payload, headers={"by": "Zoë"})
+        if fails:
+            raise KeyError
+
+    def remove(tx):
+        return tx.unschedule(name)
+
+    with pytest.raises(KeyError):
+        db.run(make, 0, True)
+    assert list(admin.list()) == []
+    db.run(make, 1)
+    [first] = admin.list()
+    db.run(make, {"rows": {1, 2}})
+    assert list(admin.list()) == [first]
+    admin.fire(name)
+    worker = Worker(db)
+    worker.handler("events")(seen.append)
+    work_until_idle(worker)
+    [tick], due = seen, admin.get(name).last_tick.isoformat()
+    assert (tick.payload, tick.key) == ({"rows": {1, 2}}, f"schedule:{name}")
+    assert tick.headers == {"by": "Zoë", "schedule": name, "due": due}
+    assert [db.run(remove), db.run(remove)] == [True, False]
+    assert list(admin.list()) == []
