@@ -80,6 +80,13 @@ groups:
           summary: "Over a fifth of the attempts on {{ $labels.queue }} fail."
           runbook: docs/operations.md#oncewarddeliveriesfailing
 
+      - alert: OncewardUnheardTopic
+        expr: max by (job, topic) (onceward_topic_unheard) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Messages published to {{ $labels.topic }} are dropped: it has no subscriber."
+          runbook: docs/operations.md#oncewardunheardtopic
+
       - alert: OncewardOutcomeUnknown
         expr: sum by (job) (increase(onceward_transaction_unknown_outcomes_total[1h])) > 0
         labels: {severity: critical}

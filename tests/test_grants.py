@@ -96,6 +96,9 @@ def produce(db):
         db.run(lambda tx: tx.confirm(hold))
     with db.reserve("orders", "cancelled", ttl=60):
         pass
+    db.run(lambda tx: [tx.subscribe(queue, "news") for queue in ("feed", "feed", "old")])
+    db.run(lambda tx: tx.unsubscribe("old", "news"))
+    db.run(lambda tx: [tx.publish(topic, 1, dedupe=1) for topic in ("news", "unheard")])
     parts = {"sender": "shop@example.com", "subject": "Order", "text": "Thank you."}
     db.run(lambda tx: [mail.send(tx, to="gone@example.org", **parts) for _ in range(3)])
     assert db.resolve(new_token()) is False
@@ -115,7 +118,7 @@ def work(db):
             raise OSError
         handled.append(message.payload)
 
-    @worker.handler("lines", transactional=True)
+    @worker.handler("lines", topics=["lines"], transactional=True)
     def copy(tx, message):
         tx.enqueue("copies", message.payload["n"])
 
@@ -136,6 +139,9 @@ def operate(admin):
     for reason in ("Month end", "Year end"):
         admin.pause("orders", reason)
     admin.resume("orders")
+    assert admin.subscribe("old", "news") and admin.unsubscribe("old", "news")
+    assert list(admin.topics()) == ["lines", "news", "unheard"]
+    assert admin.unsubscribe("feed", "news") and admin.unsubscribe("lines", "lines")
     assert admin.running() == []
     assert "orders" in admin.activity()
     assert len(admin.mail.log()) == 3

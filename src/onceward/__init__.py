@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from onceward import mail as mail
     from onceward.admin import Admin as Admin
     from onceward.config import load_policies as load_policies
+    from onceward.config import load_subscriptions as load_subscriptions
     from onceward.config import load_transactions as load_transactions
     from onceward.destinations import Destination as Destination
     from onceward.destinations.mailer import Mailer as Mailer
@@ -33,7 +34,7 @@ else:
         globals(),
         {
             "admin": "Admin",
-            "config": "load_policies load_transactions",
+            "config": "load_policies load_transactions load_subscriptions",
             "destinations": "Destination",
             "destinations.mailer": "Mailer",
             "detect": "",

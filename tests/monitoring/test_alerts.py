@@ -43,6 +43,7 @@ TROUBLE = {
     "DeadLetters": ('queue_messages{queue="q",state="dead"}', FIRST),
     "StuckKeys": ('queue_messages{queue="q",state="blocked"}', ON),
     "DeliveriesFailing": ('failed_attempts_total{queue="q"}', RISING),
+    "UnheardTopic": ('topic_unheard{topic="t"}', FIRST),
     "OutcomeUnknown": ("transaction_unknown_outcomes_total{}", FIRST),
     "TransactionsFailing": ('transaction_failures_total{cause="timeout"}', FIRST),
     "ManyReplays": ('transaction_retries_total{cause="conflict"}', RISING),
@@ -74,7 +75,7 @@ def test_each_alert_fires_for_its_own_trouble_and_no_other(tmp_path):
 def scrape(db, registry):
     """From a worker to which nothing has happened yet."""
     worker = onceward.Worker(db)
-    worker.handler("q")(print)
+    worker.handler("q", topics=["t"])(print)
     with prometheus.serve(worker, 0, registry=registry) as port, running(worker):
         wait_until(lambda: worker.healthy)
         return get(port, "/metrics")[1]

@@ -16,14 +16,16 @@ from onceward.admin.running import RunningCall, read_running
 from onceward.admin.schedules import ScheduleAdmin, ScheduleStatus, ScheduleSummary
 from onceward.admin.status import QueueStatus, read_status
 from onceward.admin.stuck import Attempt, MessageDetails, StuckKey, find_message, find_stuck, hasten
+from onceward.admin.topics import TopicStatus, read_topics
 from onceward.errors import ConfigurationError
 from onceward.message.outgoing import check_queue
 from onceward.stores._sync.pool import Pool
-from onceward.stores.calls import Run
+from onceward.stores.calls import Run, fetch
 from onceward.stores.counting import Census
 from onceward.stores.grants import Role
 from onceward.stores.operations.admin import dead_letters, pauses
 from onceward.transactions import AsyncDatabase, Database
+from onceward.transactions.topics import subscribing, unsubscribing
 
 __all__ = [
     "Admin",
@@ -39,6 +41,7 @@ __all__ = [
     "ScheduleSummary",
     "StuckKey",
     "Suppression",
+    "TopicStatus",
 ]
 
 # Seconds for each statement. Other calls have no limit, since their work has none.
@@ -110,6 +113,21 @@ class Admin:
     def resume(self, queue: str) -> None:
         with self._connected() as run:
             run(pauses.resume_queue(check_queue(queue)))
+
+    def topics(self) -> dict[str, TopicStatus]:
+        """Those that have a subscriber, or were published to without one in the last week."""
+        with self._connected(STATUS_TIMEOUT) as run:
+            return read_topics(run)
+
+    def subscribe(self, queue: str, topic: str) -> bool:
+        """Give `queue` a copy of what is published to `topic` from now on. True if that is new."""
+        with self._connected() as run:
+            return bool(fetch(run, subscribing(queue, topic)))
+
+    def unsubscribe(self, queue: str, topic: str) -> bool:
+        """Give `queue` no more copies. It keeps those that it has. True if it was subscribed."""
+        with self._connected() as run:
+            return bool(fetch(run, unsubscribing(queue, topic)))
 
     def activity(self, minutes: int = 60) -> dict[str, list[Minute]]:
         """Each queue's last minutes, oldest first. Those in which no worker ran are missing."""

@@ -12,6 +12,7 @@ from msgspec import Struct, structs
 from onceward.admin.grants import roles_of
 from onceward.admin.running import RunningCall, read_running
 from onceward.admin.status import QueueStatus
+from onceward.admin.topics import read_topics
 from onceward.errors import SchemaError
 from onceward.stores.base import Store
 from onceward.stores.calls import Run, fetch
@@ -76,6 +77,7 @@ def examine(
         "durability": partial(_durability, run, dialect),
         "transactions": partial(_transactions, run, dialect),
         "queues": lambda: _queues(status(), read_running(run, None)),
+        "topics": partial(_topics, run),
     }
     if role in ("producer", "worker"):  # Looking into other sessions is an operator's job.
         del checks["transactions"]
@@ -85,7 +87,7 @@ def examine(
             findings += check()
         except store.error as error:
             refused = _refused(name, error, store)
-            if name == "queues" and unread & grants.needed("operator").keys():
+            if name in ("queues", "topics") and unread & grants.needed("operator").keys():
                 refused = Finding("ok", name, "Not checked: that takes an operator's grants.")
             findings.append(refused)
     return [_naming(dialect.schema, finding) for finding in findings]
@@ -125,7 +127,12 @@ def _naming(schema: str | None, finding: Finding) -> Finding:
 
 
 def _unchecked(check: str, why: str, dialect: Dialect) -> Finding:
-    if check in ("schema", "grants", "queues"):  # These need no more rights than a worker does.
+    if check in (
+        "schema",
+        "grants",
+        "queues",
+        "topics",
+    ):  # These need no more rights than a worker does.
         remedy = "Restore what is missing, or grant this user the rights to Onceward's tables."
     else:
         remedy = f"This check needs {dialect.part(Advice).privilege}."
@@ -227,3 +234,18 @@ def _queue(name: str, queue: QueueStatus) -> Iterator[Finding]:
     elif queue.paused_by:
         text = f"The destination of {name} is down: {queue.paused}"
         yield Finding("error", "queues", text, "Bring it back. Delivery resumes by itself.")
+
+
+def _topics(run: Run) -> Iterator[Finding]:
+    for name, topic in read_topics(run).items():
+        word = shlex.quote(name)
+        if topic.unheard is not None:
+            text = f"{name} has no subscriber, so what was published to it was dropped."
+            remedy = f"Correct the publisher, or run `onceward topics subscribe QUEUE {word}`."
+            yield Finding("warning", "topics", text, remedy)
+        elif not topic.unserved:
+            yield Finding("ok", "topics", f"Each subscriber of {name} has a worker.")
+        for queue in topic.unserved:
+            text = f"{queue} subscribes to {name}, and has no worker."
+            remedy = f"Start one, or run `onceward topics unsubscribe {shlex.quote(queue)} {word}`."
+            yield Finding("warning", "topics", text, remedy)

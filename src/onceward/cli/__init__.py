@@ -15,6 +15,7 @@ from onceward.cli import (
     running,
     status,
     stuck,
+    topics,
     workers,
 )
 from onceward.cli.database import from_command_line
@@ -49,6 +50,7 @@ for command in (
 app.add_typer(dead.app, name="dead")
 app.add_typer(faults.app, name="faults")
 app.add_typer(mail.app, name="mail")
+app.add_typer(topics.app, name="topics")
 
 
 def main() -> None:

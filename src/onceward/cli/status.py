@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from onceward.cli import topics as cli_topics
 from onceward.cli.database import DbOption, open_briefly
 from onceward.cli.failures import explain, printable
 from onceward.cli.output import JsonObject, command, duration, emit, emit_json, messages, say
@@ -16,6 +17,7 @@ from onceward.errors import ConfigurationError
 
 if TYPE_CHECKING:
     from onceward.admin import Admin, QueueStatus
+    from onceward.cli.topics import Topics
 
     Queues = dict[str, QueueStatus]
 
@@ -59,21 +61,23 @@ def status(
             with suppress(KeyboardInterrupt):
                 _watch(Admin(database), as_json, interval)
             return
-        queues = Admin(database).status()
+        admin = Admin(database)
+        queues, topics = admin.status(), admin.topics()
     if not check:
-        _print(queues, as_json)
+        _print(queues, topics, as_json)
         return
     alerts = [
         {"queue": name, "check": kind, "text": text}
         for name, queue in queues.items()
         for kind, text in _alerts(queue, max_dead or 0, MAX_AGE if max_age is None else max_age)
-    ]
+    ] + cli_topics.alerts(topics)
     if as_json:
-        emit_json({"queues": queues, "alerts": alerts})
+        emit_json({**_report(queues, topics), "alerts": alerts})
     else:
-        lines = [printable("ALERT {queue}: {text}".format_map(alert)) for alert in alerts]
+        lines = [printable("ALERT {0}: {2}".format(*alert.values())) for alert in alerts]
         emit("\n".join(lines) or "OK")
         _advise(queues)
+        cli_topics.advise(topics)
     if alerts:
         raise typer.Exit(ALERT)
 
@@ -81,9 +85,9 @@ def status(
 def _watch(admin: "Admin", as_json: bool, interval: float) -> None:
     redraw = sys.stdout.isatty() and not as_json
     while True:
-        queues, failure = None, None
+        queues, topics, failure = None, {}, None
         try:
-            queues = admin.status()
+            queues, topics = admin.status(), admin.topics()
         except Exception as error:
             # Waiting mends an outage, but not a mistake.
             if isinstance(error, ConfigurationError) or not (failure := explain(error)):
@@ -94,22 +98,30 @@ def _watch(admin: "Admin", as_json: bool, interval: float) -> None:
         if queues is None:
             say(f"{now} Still trying. {failure}")
         elif as_json:
-            emit_json({"at": now, "queues": queues})
+            emit_json({"at": now, **_report(queues, topics)})
         else:
             emit(now)
-            _print(queues, as_json=False, advise=redraw)
+            _print(queues, topics, as_json=False, advise=redraw)
         time.sleep(interval)
 
 
-def _print(queues: "Queues", as_json: bool, advise: bool = True) -> None:
+def _report(queues: "Queues", topics: "Topics") -> dict[str, object]:
+    return {"queues": queues, **({"topics": topics} if topics else {})}
+
+
+def _print(queues: "Queues", topics: "Topics", as_json: bool, advise: bool = True) -> None:
     if as_json:
-        emit_json({"queues": queues})
-    elif not queues:
-        say("No queue has messages or workers.")
-    else:
+        emit_json(_report(queues, topics))
+        return
+    if queues:
         emit(_table(queues))
-        if advise:
-            _advise(queues)
+    else:
+        say("No queue has messages or workers.")
+    if topics:
+        emit("\n" + cli_topics.table(topics))
+    if advise:
+        _advise(queues)
+        cli_topics.advise(topics)
 
 
 def _table(queues: "Queues") -> str:

@@ -124,6 +124,9 @@ def relay(
     rate: Annotated[
         str | None, typer.Option(help="Deliveries a second across all relays, or as 100/m.")
     ] = None,
+    topic: Annotated[
+        list[str] | None, typer.Option(help="A topic to subscribe the queue to. Repeat it.")
+    ] = None,
     lease: Lease = 15,
     metrics_port: MetricsPort = None,
     metrics_host: MetricsHost = "127.0.0.1",
@@ -131,7 +134,7 @@ def relay(
 ) -> None:
     """Deliver a queue to a destination."""
     with _new_worker(db, lease, until_idle) as worker:
-        worker.relay(queue, destination, rate=rate, **_slots(concurrency))
+        worker.relay(queue, destination, rate=rate, topics=topic or (), **_slots(concurrency))
         _run(worker, until_idle, metrics_port, metrics_host, trace)
 
 

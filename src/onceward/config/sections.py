@@ -21,7 +21,8 @@ from onceward.config.reading import (
     settings,
     table,
 )
-from onceward.errors import ConfigurationError, unknown_name
+from onceward.errors import ConfigurationError, InvalidMessage, unknown_name
+from onceward.message.topics import check_topic
 from onceward.retrying import CircuitBreaker, Detector, Policy, RetryBudget, backoff, retry
 from onceward.transactions.options import Options, Settings
 
@@ -46,6 +47,11 @@ def load_transactions(path: str | PathLike[str]) -> dict[str, Options]:
     return _File(path).transactions
 
 
+def load_subscriptions(path: str | PathLike[str]) -> dict[str, list[str]]:
+    """Each queue's topics in a file's `subscriptions` section, to pass on as `topics=`."""
+    return _File(path).subscriptions
+
+
 class _Named(dict[str, T]):
     def __missing__(self, name: str) -> T:
         raise KeyError(unknown_name("name", str(name), self))
@@ -54,12 +60,13 @@ class _Named(dict[str, T]):
 class _File:
     def __init__(self, path: str | PathLike[str]) -> None:
         with at(path):
-            names = ("budgets", "breakers", "policies", "transactions")
+            names = ("budgets", "breakers", "policies", "transactions", "subscriptions")
             self._sections = settings(read_file(path), dict.fromkeys(names, table))
             self.budgets = self._section("budgets", partial(_build, RetryBudget))
             self.breakers = self._section("breakers", partial(_build, CircuitBreaker))
             self.policies = self._section("policies", self._policy)
             self.transactions = self._section("transactions", self._transaction)
+            self.subscriptions = self._section("subscriptions", _topics)
 
     def _section(self, section: str, build: Callable[[object], T]) -> dict[str, T]:
         built: dict[str, T] = _Named()
@@ -105,6 +112,15 @@ class _File:
         options = settings(value, converters | {"schema": scalar})
         Settings(Detector(), {name: options[name] for name in options.keys() - {"schema"}})
         return cast("Options", options)
+
+
+def _topics(value: object) -> list[str]:
+    if not isinstance(value, list):
+        raise ConfigurationError('Expected a list of topics, as in ["orders"].')
+    try:
+        return [check_topic(scalar(name)) for name in value]
+    except InvalidMessage as error:
+        raise ConfigurationError(str(error)) from None
 
 
 def _look_up(named: dict[str, T], what: str, name: object) -> T:

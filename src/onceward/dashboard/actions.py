@@ -72,6 +72,16 @@ def unsuppress(admin: Admin, form: Given) -> Done:
     return Done("/suppressions", {"done": "unsuppressed" if removed else "absent"})
 
 
+def subscribe(admin: Admin, form: Given) -> Done:
+    admin.subscribe(form.get("queue", "").strip(), form.get("topic", "").strip())
+    return Done("/topics", {"done": "subscribed"})
+
+
+def unsubscribe(admin: Admin, form: Given) -> Done:
+    admin.unsubscribe(form.get("queue", ""), form.get("topic", ""))
+    return Done("/topics", {"done": "unsubscribed"})
+
+
 def _back_to_dead(form: Given, done: str, count: int = 0) -> Done:
     query = {"queue": form.get("queue"), **inputs.filter_texts(form), "done": done, "n": count}
     return Done("/dead", query)

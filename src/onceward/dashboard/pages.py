@@ -27,6 +27,7 @@ def overview(admin: Admin, given: Given) -> Page:
         "queues": admin.status(),
         "stuck": admin.stuck(limit=LIST_LIMIT),
         "calls": admin.running(),
+        "topics": admin.topics(),
         "limit": LIST_LIMIT,
         "preview": _STUCK_PREVIEW,
         "history": history(admin.activity(hours * 60).values(), hours),
@@ -67,6 +68,10 @@ def dead(admin: Admin, given: Given) -> Page:
         "more": len(letters) > DEAD_PAGE,
     }
     return Page("dead", values)
+
+
+def topics(admin: Admin, given: Given) -> Page:
+    return Page("topics", {"topics": admin.topics()})
 
 
 def wants_payload(given: Given) -> bool:

@@ -20,6 +20,8 @@ _NOTICES = {
     "retried": "{messages} will be retried now.",
     "dropped": "Dropped {messages}.",
     "unselected": "Nothing was selected, so nothing changed.",
+    "subscribed": "Subscribed. The queue gets what is published from now on.",
+    "unsubscribed": "Unsubscribed. A worker that names the topic subscribes again when it starts.",
     "suppressed": "That address is suppressed.",
     "unsuppressed": "That address can get mail again.",
     "absent": "That address was not suppressed.",

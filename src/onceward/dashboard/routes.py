@@ -18,6 +18,7 @@ PAGES: dict[str, View] = {
     "/queue": pages.queue,
     "/stuck": pages.stuck,
     "/dead": pages.dead,
+    "/topics": pages.topics,
     "/message": pages.message,
     "/mail": pages.mail,
     "/suppressions": pages.suppressions,
@@ -30,6 +31,8 @@ ACTIONS: dict[str, View] = {
     "/dead/drop": actions.drop_dead,
     "/suppressions/add": actions.suppress,
     "/suppressions/remove": actions.unsuppress,
+    "/topics/subscribe": actions.subscribe,
+    "/topics/unsubscribe": actions.unsubscribe,
 }
 STATIC = Path(__file__).with_name("static")
 HEADERS = {

@@ -16,7 +16,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from onceward import events
-from onceward.admin import Admin, QueueStatus, RunningCall
+from onceward.admin import Admin, QueueStatus, RunningCall, TopicStatus
 from onceward.errors import ConfigurationError
 from onceward.mail.outcomes import State
 from onceward.retrying import retry
@@ -142,7 +142,9 @@ class _Merged(Collector):
             for each in families:
                 family = Metric(each.name, each.documentation, each.type, each.unit)
                 # The database's gauges stay the same series, whichever process has read them.
-                is_shared = each.name.startswith(("onceward_queue_", "onceward_database_"))
+                is_shared = each.name.startswith(
+                    ("onceward_queue_", "onceward_topic_", "onceward_database_")
+                )
                 if is_shared and each.name in merged:
                     continue
                 label = {} if is_shared else {"worker_process": str(number)}
@@ -244,7 +246,7 @@ class _Metrics(Collector):
                         metric.labels(queue)
 
 
-_Found = tuple[dict[str, QueueStatus], list[RunningCall]]
+_Found = tuple[dict[str, QueueStatus], list[RunningCall], dict[str, TopicStatus]]
 
 
 class _Reading:
@@ -265,7 +267,7 @@ class _Reading:
     def _read(self, admin: Admin) -> None:
         found = None
         try:
-            found = admin.status(), admin.running()
+            found = admin.status(), admin.running(), admin.topics()
         except Exception as error:
             log.warning("The queues could not be read for metrics: %s", type(error).__name__)
         self.expires = monotonic() + _CACHE_SECONDS
@@ -278,6 +280,7 @@ class _Gauges:
         self._reading: _Reading | None = None
         self._lock = threading.Lock()
         self._queues = _QueueLabels()
+        self._topics = _QueueLabels()
 
     def watch(self, db: Database | AsyncDatabase) -> None:
         # The next scrape is the retry.
@@ -295,7 +298,9 @@ class _Gauges:
         found = reading.result()
         text = "Whether the queues could be read in time."
         yield GaugeMetricFamily("onceward_database_up", text, int(found is not None))
-        yield from self._describe(*found or ({}, []))
+        queues, calls, topics = found or ({}, [], {})
+        yield from self._describe(queues, calls)
+        yield from self._describe_topics(topics)
 
     def _describe(self, queues: dict[str, QueueStatus], calls: list[RunningCall]) -> list[Metric]:
         def gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
@@ -326,3 +331,18 @@ class _Gauges:
             for by in ("operator", "destination"):
                 paused.add_metric([queue, by], any(one.paused_by == by for one in group))
         return [messages, oldest, workers, paused, running, longest]
+
+    def _describe_topics(self, topics: dict[str, TopicStatus]) -> list[Metric]:
+        text = "Queues that subscribe to it."
+        queues = GaugeMetricFamily("onceward_topic_subscribers", text, labels=["topic", "state"])
+        text = "Whether it has no subscriber, and was published to in the last hour."
+        unheard = GaugeMetricFamily("onceward_topic_unheard", text, labels=["topic"])
+        groups: defaultdict[str, list[TopicStatus]] = defaultdict(list)
+        for topic, status in topics.items():
+            groups[self._topics.of(topic)].append(status)
+        for topic, group in groups.items():
+            unserved = sum(len(one.unserved) for one in group)
+            queues.add_metric([topic, "served"], sum(len(one.queues) for one in group) - unserved)
+            queues.add_metric([topic, "unserved"], unserved)
+            unheard.add_metric([topic], any(one.is_dropping for one in group))
+        return [queues, unheard]
