@@ -54,7 +54,7 @@ class Store:
 class MemoryDelivery:
     """It stands for the worker's `Lease` too."""
 
-    queue, epoch, run = "q", "first", None
+    queue, name, epoch, run = "q", "q", "first", None
     until, lost = math.inf, False
 
     def __init__(self, store, lease):

@@ -257,7 +257,9 @@ class Model(RuleBasedStateMachine):
         delivery = MemoryDelivery(self.store, f"{self.hired:03}")
         self.patch.setattr(session, "Delivery", lambda *_: delivery)
         executor = Mock(
-            feed=lambda handler, gate, *_: slots.Feed(slots.Slots(1), handler, gate, int)
+            feed=lambda handler, gate, *_: slots.Feed(
+                slots.Family(slots.Slots(1), handler), gate, int
+            )
         )
         shared = session.Shared(Mock(), Mock(), delivery, executor, int)
         worker = session.Session(self.handler, shared, Activity("q"), int)

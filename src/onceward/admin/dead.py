@@ -1,11 +1,14 @@
 """Finds a queue's dead messages, and describes, retries or drops them a page at a time."""
 
+import heapq
 import io
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import islice
+from operator import attrgetter
 from typing import Any, BinaryIO, TypedDict
 from uuid import UUID
 
@@ -15,13 +18,15 @@ from onceward.admin.checks import Ids, check_id, check_ids, check_key
 from onceward.errors import ConfigurationError, NotDead, unknown_name
 from onceward.message import Message, codec, lines
 from onceward.message.outgoing import check_queue
+from onceward.message.priorities import split_name
 from onceward.stores.calls import Call, Run, fetch
-from onceward.stores.counting import Census, count_dead
+from onceward.stores.counting import Census, count_dead, stored_names
 from onceward.stores.dialect import Dialect
 from onceward.stores.operations.admin import Death, RowLocks, dead_letters, row_locks
 
 PAGE = 500
 _MAX_IDS_IN_ERROR = 10
+_id_of = attrgetter("id")
 
 
 class DeadMessage(msgspec.Struct, frozen=True):
@@ -71,14 +76,16 @@ class DeadLetters:
 
     def count(self, run: Run) -> int:
         if self._ids or self._tests:
-            return sum(map(len, self._pages(run)))
+            return sum(map(len, self._pages(run, self._unbounded(run))))
         return count_dead(run, self._queue)
 
     def describe(self, run: Run, census: Census, payloads: bool) -> Iterator[DeadMessage]:
-        for page in self._pages(run):
-            counts = census.behind(self._queue, {death.parked_as: death.lane for death in page})
+        for page in self._pages(run, self._unbounded(run)):
+            # One with a priority has no key, so nothing waits behind it.
+            lanes = {death.parked_as: death.lane for death in page if death.queue == self._queue}
+            counts = census.behind(self._queue, lanes)
             for death in page:
-                behind, estimated = counts[death.parked_as]
+                behind, estimated = counts.get(death.parked_as, (0, False))
                 contents = self._contents(run, death) if payloads else [(None, None, False)]
                 for payload, headers, damaged in contents:
                     facts = (death.id, death.key, death.attempts, death.error, _time_of(death))
@@ -92,19 +99,22 @@ class DeadLetters:
         progress: Callable[[int], None] | None,
         export: BinaryIO | None = None,
     ) -> int:
-        [last_death] = fetch(run, dead_letters.last_death(self._queue))
+        names = stored_names(run, self._queue)
+        last_deaths = {name: fetch(run, dead_letters.last_death(name))[0] for name in names}
         count = 0
-        pages = self._pages(run, last_death)
+        pages = self._pages(run, last_deaths)
         for page in pages if export is None else _in_order_of_position(pages):
-            if last_death is None:  # These have died since the call began.
-                break
+            # The others have died since the call began.
+            if not (page := [death for death in page if last_deaths[death.queue] is not None]):
+                continue
             if export is not None:
                 self._export(run, page, export)
-            ids = [death.id for death in page]
-            which = (self._queue, ids, last_death)
-            lock = [row_locks.lock_dead(self._queue, ids)] if dialect.offers(RowLocks) else []
-            run(*lock, dead_letters.wake_dead_keys(*which), action(*which))
-            count += len(ids)  # Not the rows written: there are none when a write is repeated.
+            for name in {death.queue for death in page}:
+                ids = [death.id for death in page if death.queue == name]
+                which = (name, ids, last_deaths[name])
+                lock = [row_locks.lock_dead(name, ids)] if dialect.offers(RowLocks) else []
+                run(*lock, dead_letters.wake_dead_keys(*which), action(*which))
+            count += len(page)  # Not the rows written: there are none when a write is repeated.
             if progress:
                 progress(count)
         return count
@@ -112,7 +122,8 @@ class DeadLetters:
     def _export(self, run: Run, page: list[Death], file: BinaryIO) -> None:
         for death in page:
             for payload, headers, _ in self._contents(run, death):
-                message = Message(death.id, self._queue, death.key, payload, headers or {}, 1)
+                facts = (death.id, self._queue, death.key, payload, headers or {})
+                message = Message(*facts, attempt=1, priority=split_name(death.queue)[1])
                 file.write(lines.write(message))
         file.flush()
         with suppress(io.UnsupportedOperation):  # It is in memory.
@@ -121,26 +132,38 @@ class DeadLetters:
 
     def _contents(self, run: Run, death: Death) -> list[tuple[Any, dict[str, str] | None, bool]]:
         """One at a time, since each may be large. Empty if it has gone meanwhile."""
-        return [decode(*row) for row in fetch(run, dead_letters.read_dead(self._queue, death.id))]
+        return [decode(*row) for row in fetch(run, dead_letters.read_dead(death.queue, death.id))]
 
-    def _pages(self, run: Run, last_death: object = None) -> Iterator[list[Death]]:
-        for rows in self._named(run) if self._ids else self._all(run, last_death):
+    def _unbounded(self, run: Run) -> dict[str, object]:
+        return dict.fromkeys(stored_names(run, self._queue))
+
+    def _pages(self, run: Run, until: Mapping[str, object]) -> Iterator[list[Death]]:
+        """In order of id. `until` has each priority's stored name, and the last death to list."""
+        if self._ids:
+            found = iter(self._named(run, until))
+        else:
+            found = iter(
+                heapq.merge(*(self._all(run, *each) for each in until.items()), key=_id_of)
+            )
+        while rows := list(islice(found, PAGE)):
             deaths = (death for death in rows if death.id > self._after)
             if page := [death for death in deaths if all(test(death) for test in self._tests)]:
                 yield page
 
-    def _all(self, run: Run, last_death: object) -> Iterator[list[Death]]:
+    def _all(self, run: Run, name: str, last_death: object) -> Iterator[Death]:
         after = self._after
-        while rows := fetch(run, dead_letters.page_dead(self._queue, after, last_death, PAGE)):
-            yield rows
+        while rows := fetch(run, dead_letters.page_dead(name, after, last_death, PAGE)):
+            yield from (row._replace(queue=name) for row in rows)
             after = rows[-1].id
 
-    def _named(self, run: Run) -> list[list[Death]]:
-        pages = [
-            fetch(run, dead_letters.find_dead(self._queue, self._ids[start : start + PAGE]))
+    def _named(self, run: Run, names: Iterable[str]) -> list[Death]:
+        rows = [
+            row._replace(queue=name)
+            for name in names
             for start in range(0, len(self._ids), PAGE)
+            for row in fetch(run, dead_letters.find_dead(name, self._ids[start : start + PAGE]))
         ]
-        found = {row.id for rows in pages for row in rows}
+        found = {row.id for row in rows}
         if missing := [id for id in self._ids if id not in found]:
             more = len(missing) - _MAX_IDS_IN_ERROR
             names = ", ".join(missing[:_MAX_IDS_IN_ERROR]) + f" and {more:,} more" * (more > 0)
@@ -148,7 +171,7 @@ class DeadLetters:
                 f"The queue {self._queue!r} has no dead message {names}. Nothing was changed. "
                 "List its dead messages: one may have been retried or dropped already."
             )
-        return pages
+        return sorted(rows, key=_id_of)
 
 
 def _in_order_of_position(pages: Iterator[list[Death]]) -> Iterator[list[Death]]:

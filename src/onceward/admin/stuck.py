@@ -10,9 +10,10 @@ import msgspec
 from onceward.admin.dead import PAGE, decode
 from onceward.errors import NotFound
 from onceward.message.ids import origin
+from onceward.message.priorities import split_name
 from onceward.stores.calls import Run, fetch
-from onceward.stores.counting import EVERY_LANE, Census
-from onceward.stores.operations.admin import stuck
+from onceward.stores.counting import EVERY_LANE, Census, stored_names
+from onceward.stores.operations.admin import Retrying, stuck
 
 
 class StuckKey(msgspec.Struct, frozen=True):
@@ -54,6 +55,7 @@ class MessageDetails(msgspec.Struct, frozen=True):
     headers: dict[str, str] | None = None
     # If so, `payload` is the stored bytes.
     undecodable: bool = False
+    priority: int = 0
 
     def __repr__(self) -> str:
         return f"<MessageDetails {self.id} key={self.key!r} state={self.state}>"
@@ -62,7 +64,7 @@ class MessageDetails(msgspec.Struct, frozen=True):
 def find_stuck(run: Run, census: Census, queue: str | None, limit: int) -> list[StuckKey]:
     failing = [
         (row.since, row.position, name, dead, row)
-        for name in ([queue] if queue else census.queues())
+        for name in (stored_names(run, queue) if queue else census.queues())
         for dead in (False, True)
         for row in fetch(run, stuck.list_failing(name, dead, limit))
     ]
@@ -70,7 +72,7 @@ def find_stuck(run: Run, census: Census, queue: str | None, limit: int) -> list[
     lanes: dict[str, dict[str, int]] = {}
     for _, _, name, dead, row in sorted(failing):
         if len(heads) < limit and (name, row.parked_as) not in heads:
-            facts = (name, row.key, row.id, row.attempts, dead, row.error)
+            facts = (split_name(name)[0], row.key, row.id, row.attempts, dead, row.error)
             heads[name, row.parked_as] = StuckKey(*facts, _time(row.since), _time(row.due_at), 0)
             lanes.setdefault(name, {})[row.parked_as] = row.lane
     for name, keys in lanes.items():
@@ -81,16 +83,17 @@ def find_stuck(run: Run, census: Census, queue: str | None, limit: int) -> list[
 
 
 def find_message(run: Run, queue: str, id: str, payloads: bool) -> MessageDetails:
-    apart = stuck.find_set_apart(queue, id, payloads)
     lanes = [known.lane] if (known := origin(id)) else EVERY_LANE
-    # The first again, since it may be parked while the lanes are searched.
-    for call in (apart, stuck.find_in_lanes(queue, id, payloads, lanes), apart):
-        for found in fetch(run, call):
-            due = found.due_at if found.state in ("delayed", "retrying") else None
-            times = (_time(found.enqueued_at), _time(due))
-            story = (list(_attempts(found.history or "")), found.error)
-            content = decode(found.payload, found.headers) if payloads else (None, None, False)
-            return MessageDetails(id, queue, found.key, found.state, *times, *story, *content)
+    for name in stored_names(run, queue):
+        apart = stuck.find_set_apart(name, id, payloads)
+        # The first again, since it may be parked while the lanes are searched.
+        for call in (apart, stuck.find_in_lanes(name, id, payloads, lanes), apart):
+            for found in fetch(run, call):
+                due = found.due_at if found.state in ("delayed", "retrying") else None
+                facts = (id, queue, found.key, found.state, _time(found.enqueued_at), _time(due))
+                story = (list(_attempts(found.history or "")), found.error)
+                content = decode(found.payload, found.headers) if payloads else (None, None, False)
+                return MessageDetails(*facts, *story, *content, split_name(name)[1])
     raise NotFound(
         f"The queue {queue!r} has no message {id}. It may have been delivered or dropped."
     )
@@ -100,14 +103,18 @@ def hasten(
     run: Run, queue: str, keys: set[str], ids: set[str], missed: Callable[[str], None] | None
 ) -> int:
     """With neither keys nor ids, every retrying message."""
-    rows = fetch(run, stuck.list_retrying(queue))
-    chosen = [key for id, key in rows if key in keys or id in ids or not (keys or ids)]
-    for start in range(0, len(chosen), PAGE):
-        run(stuck.hasten_keys(queue, sorted(chosen[start : start + PAGE])))
+    hastened: list[Retrying] = []
+    for name in stored_names(run, queue):
+        rows = fetch(run, stuck.list_retrying(name))
+        rows = [row for row in rows if row.parked_as in keys or row.id in ids or not (keys or ids)]
+        for start in range(0, len(rows), PAGE):
+            run(stuck.hasten_keys(name, sorted(key for _, key in rows[start : start + PAGE])))
+        hastened += rows
     if missed:
-        for name in sorted(keys.difference(chosen)) + sorted(ids - {id for id, _ in rows}):
+        missed_keys = keys - {row.parked_as for row in hastened}
+        for name in sorted(missed_keys) + sorted(ids - {row.id for row in hastened}):
             missed(name)
-    return len(chosen)
+    return len(hastened)
 
 
 def _attempts(history: str) -> Iterator[Attempt]:

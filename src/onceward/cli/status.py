@@ -126,16 +126,20 @@ def _print(queues: "Queues", topics: "Topics", as_json: bool, advise: bool = Tru
 
 def _table(queues: "Queues") -> str:
     header = ("queue", *_COUNTS, "workers", "oldest")
-    rows = [header, *(_cells(name, queue) for name, queue in queues.items())]
+    rows: list[tuple[str, ...]] = [header]
+    pauses = []
+    for name, queue in queues.items():
+        rows += [_cells(name, queue), *_priorities(queue, len(header))]
+        pauses += [_pause(queue), *[""] * len(queue.priorities)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    pauses = [_pause(queue) for queue in queues.values()]
     lines = []
     for row, pause in zip(rows, ["paused" * any(pauses), *pauses], strict=True):
         cells = [row[0].ljust(widths[0])]
         for name, cell, width in zip(header[1:], row[1:], widths[1:], strict=True):
             quiet = cell in ("0", "-")
             colour = None if quiet or row is header else _COLOURS.get(name)
-            cells.append(typer.style(cell.rjust(width), fg=colour, dim=quiet))
+            if cell:
+                cells.append(typer.style(cell.rjust(width), fg=colour, dim=quiet))
         lines.append("  ".join([*cells, pause]).rstrip())
     return "\n".join(lines)
 
@@ -148,6 +152,12 @@ def _cells(name: str, queue: "QueueStatus") -> tuple[str, ...]:
         f"{queue.workers:,}",
         "-" if queue.oldest is None else duration(queue.oldest),
     )
+
+
+def _priorities(queue: "QueueStatus", columns: int) -> Iterator[tuple[str, ...]]:
+    for priority, ready in queue.priorities.items():
+        count = f"{'~' * bool(queue.estimated and ready)}{ready:,}"
+        yield f"  priority {priority}", count, *[""] * (columns - 2)
 
 
 def _pause(queue: "QueueStatus") -> str:

@@ -72,7 +72,7 @@ def _split_schema(url: str) -> tuple[str, str | None]:
 
 
 def _receive(tx: Transaction, messages: list[Message]) -> None:
-    for headers, alike in groupby(messages, attrgetter("headers")):
+    for (headers, _), alike in groupby(messages, attrgetter("headers", "priority")):
         tx._add(outgoing.forwarded(list(alike), headers, _MEMORY))
 
 

@@ -307,6 +307,7 @@ class _Gauges:
             return GaugeMetricFamily(f"onceward_queue_{name}", text, labels=["queue", *labels])
 
         messages = gauge("messages", "Stored messages.", "state")
+        ranked = gauge("ready_by_priority", "Ready messages, if any has a priority.", "priority")
         oldest = gauge("oldest_age_seconds", "The age of the oldest message that has fallen due.")
         workers = gauge("workers", "Workers with a live lease.")
         paused = gauge("paused", "Whether delivery is paused.", "by")
@@ -325,12 +326,15 @@ class _Gauges:
             longest.add_metric([queue], max((call.seconds for call in calls_of[queue]), default=0))
             for state in _STATES:
                 messages.add_metric([queue, state], sum(getattr(one, state) for one in group))
+            for priority in {priority for one in group for priority in one.priorities}:
+                ready = sum(one.priorities.get(priority, 0) for one in group)
+                ranked.add_metric([queue, str(priority)], ready)
             oldest.add_metric([queue], max(one.oldest or 0 for one in group))
             waiting = [one for one in group if one.ready or one.retrying] or group
             workers.add_metric([queue], min(one.workers for one in waiting))
             for by in ("operator", "destination"):
                 paused.add_metric([queue, by], any(one.paused_by == by for one in group))
-        return [messages, oldest, workers, paused, running, longest]
+        return [messages, ranked, oldest, workers, paused, running, longest]
 
     def _describe_topics(self, topics: dict[str, TopicStatus]) -> list[Metric]:
         text = "Queues that subscribe to it."

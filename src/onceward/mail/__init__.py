@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from email.message import EmailMessage
 from typing import Any, Protocol, TypeVar, Unpack
 
 from onceward.errors import InvalidMessage
 from onceward.mail.compose import Parts, compose
 from onceward.mail.envelope import seal
-from onceward.message.outgoing import Key
+from onceward.message.outgoing import Key, Sending
 
 __all__ = ["Parts", "payload_of", "send"]
 
@@ -18,7 +18,13 @@ Enqueued_co = TypeVar("Enqueued_co", covariant=True)
 
 class _Outbox(Protocol[Enqueued_co]):
     def enqueue(
-        self, queue: str, payload: Any, *, key: Key | None, dedupe: Key | None, delay: Any
+        self,
+        queue: str,
+        payload: Any,
+        *,
+        key: Key | None,
+        dedupe: Key | None,
+        **options: Unpack[Sending],
     ) -> Enqueued_co: ...
 
 
@@ -29,6 +35,10 @@ def send(
     queue: str = "mail",
     key: Key | None = None,
     delay: float | timedelta | None = None,
+    at: datetime | None = None,
+    name: Key | None = None,
+    max_delay: float | timedelta | None = None,
+    priority: int = 0,
     dedupe: Key | None = None,
     **parts: Unpack[Parts],
 ) -> Enqueued_co:
@@ -36,10 +46,20 @@ def send(
 
     Give an `EmailMessage`, which is not changed, or the parts of one. Date and Message-ID are
     fixed now, so every attempt sends the same bytes. Raises `InvalidMessage` for a mail that
-    could not be sent as written.
+    could not be sent as written. The other options are those of `enqueue`.
     """
     payload = payload_of(email_message, **parts)
-    return tx.enqueue(queue, payload, key=key, dedupe=dedupe, delay=delay)
+    return tx.enqueue(
+        queue,
+        payload,
+        key=key,
+        dedupe=dedupe,
+        delay=delay,
+        at=at,
+        name=name,
+        max_delay=max_delay,
+        priority=priority,
+    )
 
 
 def payload_of(email_message: EmailMessage | None = None, **parts: Unpack[Parts]) -> dict[str, Any]:

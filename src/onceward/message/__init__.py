@@ -27,6 +27,7 @@ class Message(Struct, Generic[T_co], frozen=True):
     payload: T_co
     headers: dict[str, str]
     attempt: int
+    priority: int = 0
     # With the id, it names one stay in one database: a forwarded message may come back.
     _position: int = 0
 

@@ -43,6 +43,7 @@ def write(message: Message) -> bytes:
         queue=message.queue,
         key=message.key,
         headers=message.headers or None,
+        priority=message.priority or None,
         tagged=stored.startswith(codec.TAGGED),
         payload=msgspec.Raw(stored.removeprefix(codec.TAGGED)),
     )

@@ -149,7 +149,8 @@ def forwarded(messages: list[Message], headers: Mapping[str, str], remember: flo
     payloads = codec.encode_all([message.payload for message in messages])
     columns = (_lanes(keys, ids), ids, keys, payloads)
     stays = [f"{message.id} {message._position}" for message in messages]
-    return Batch(messages[0].queue, *columns, encode_headers(headers), None, stays, remember)
+    rest = (encode_headers(headers), None, stays, remember)
+    return Batch(messages[0].queue, *columns, *rest, priority=messages[0].priority)
 
 
 def copied(batch: Batch, count: int) -> Batch:

@@ -1,5 +1,7 @@
 """A priority is a queue of its own in the database: `mail^10` holds `mail`'s messages of 10."""
 
+import re
+
 from onceward.errors import InvalidMessage
 
 # No queue's own name has it.
@@ -7,6 +9,7 @@ MARK = "^"
 LOWEST, HIGHEST = -100, 100
 # MySQL stores 100 characters of a queue's name.
 LONGEST_QUEUE = 100 - len(f"{MARK}{LOWEST}")
+_STORED = re.compile(r"(.+)\^(-?[1-9][0-9]{0,2})")
 
 
 def stored_name(queue: str, priority: int) -> str:
@@ -15,8 +18,13 @@ def stored_name(queue: str, priority: int) -> str:
 
 def split_name(stored: str) -> tuple[str, int]:
     """The queue and the priority."""
-    queue, _, priority = stored.partition(MARK)
-    return queue, int(priority or 0)
+    found = _STORED.fullmatch(stored)
+    return (found[1], int(found[2])) if found else (stored, 0)
+
+
+def priority_bounds(queue: str) -> list[str]:
+    """The names between which all its priorities sort. Empty if it can have no priority."""
+    return [f"{queue}{MARK}", f"{queue}{MARK}:"] if len(queue) <= LONGEST_QUEUE else []
 
 
 def check_priority(priority: object, queue: str, *, has_key: bool) -> int:

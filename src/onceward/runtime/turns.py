@@ -1,4 +1,4 @@
-"""A semaphore that serves threads and tasks alike, strictly in the order in which they asked.
+"""A semaphore that serves threads and tasks alike, in the order in which they asked.
 
 With an ordinary one, whoever has just left gets back in before a waiter has woken up.
 """
@@ -8,14 +8,17 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+_MOST_OVERTAKEN = 7
+
 
 class Turn:
     """Asked for when it is made. `end` gives it up, whether or not it has come yet."""
 
     expired = False
 
-    def __init__(self, turns: "Turns") -> None:
+    def __init__(self, turns: "Turns", owner: object, rank: int) -> None:
         self._turns = turns
+        self.owner, self.rank, self.overtaken = owner, rank, 0
         self.wake: Callable[[], object] = lambda: None
 
     @property
@@ -50,14 +53,24 @@ class Turns:
         self.holding: set[Turn] = set()
         self.waiting: dict[Turn, None] = {}
 
-    def ask(self) -> Turn:
-        turn = Turn(self)
+    def ask(self, owner: object = None, rank: int = 0) -> Turn:
+        """It changes places with its owner's turns of a lower rank, a few times with each."""
+        turn = Turn(self, owner, rank)
         with self._lock:
             if len(self.holding) < self._count:
                 self.holding.add(turn)
             else:
-                self.waiting[turn] = None
+                self._line_up(turn)
         return turn
+
+    def _line_up(self, last: Turn) -> None:
+        line = list(self.waiting)
+        for place, other in enumerate(line):
+            is_lower = other.rank < last.rank and other.owner is last.owner
+            if is_lower and other.overtaken < _MOST_OVERTAKEN:
+                other.overtaken += 1
+                line[place], last = last, other
+        self.waiting = dict.fromkeys([*line, last])
 
     def end(self, turn: Turn) -> None:
         with self._lock:

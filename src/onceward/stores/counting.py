@@ -1,10 +1,12 @@
 """Counts what is in the queues: exactly, but for the parts that a sample shows to be huge."""
 
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from typing import NamedTuple
 
 from onceward.message.ids import LANES
-from onceward.stores.calls import Run, fetch
+from onceward.message.priorities import MARK, split_name
+from onceward.stores.calls import Run, fetch, fetch_all
 from onceward.stores.dialect import Dialect
 from onceward.stores.operations.admin import Samples, counts, heads, samples
 from onceward.stores.records import ALONE
@@ -35,7 +37,7 @@ class Census:
         self._taken: Sample | None = None if dialect.offers(Samples) else defaultdict(Counter)
 
     def queues(self) -> list[str]:
-        """Those that have a message."""
+        """The stored names of those that have a message: one for each priority."""
         names = [""]
         while name := fetch(self._run, counts.next_queue(EVERY_LANE, names[-1]))[0]:
             names.append(name)
@@ -79,7 +81,7 @@ class Census:
 
     def backlog(self, queue: str) -> tuple[int, float | None]:
         """How many of a queue's messages have fallen due, and the age of the oldest live one."""
-        states, oldest, _ = self.tally(queue)
+        states, oldest, _ = merged([self.tally(name) for name in stored_names(self._run, queue)])
         return sum(states[state] for state in ("ready", "retrying", "blocked", "dead")), oldest
 
     def _by_key(self, queue: str, part: str) -> Counter[str]:
@@ -96,6 +98,22 @@ class Census:
         return self._taken
 
 
+def stored_names(run: Run, queue: str) -> list[str]:
+    """The queue's own, and that of each other priority that has a message."""
+    names, name = [queue], f"{queue}{MARK}"
+    while name := fetch(run, counts.next_queue(EVERY_LANE, name))[0] or "":
+        if split_name(name)[0] != queue:
+            break
+        names.append(name)
+    return names
+
+
+def merged(tallies: Collection[Tally]) -> Tally:
+    states = sum((tally.states for tally in tallies), Counter[str]())
+    oldest = max((tally.oldest for tally in tallies if tally.oldest is not None), default=None)
+    return Tally(states, oldest, any(tally.estimated for tally in tallies))
+
+
 def _take_sample(run: Run) -> Sample:
     parts: Sample = defaultdict(Counter)
     for table in samples:
@@ -106,5 +124,7 @@ def _take_sample(run: Run) -> Sample:
 
 
 def count_dead(run: Run, queue: str) -> int:
-    rows = fetch(run, counts.count_queue(queue, EVERY_LANE, *(part == "dead" for part in _PARTS)))
+    parts = [part == "dead" for part in _PARTS]
+    names = stored_names(run, queue)
+    rows = fetch_all(run, [counts.count_queue(name, EVERY_LANE, *parts) for name in names])
     return sum(count for state, count, _ in rows if state == "dead")

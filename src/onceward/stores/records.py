@@ -43,6 +43,8 @@ class Row(Place, gc=False):
     max_batch: int = 0
     # Not stored: when it was enqueued, on our monotonic clock, if anyone listens for lag.
     enqueued: float | None = None
+    # Stored as part of its queue's name.
+    priority: int = 0
 
 
 class Failure(Struct):

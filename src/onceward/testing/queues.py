@@ -1,6 +1,7 @@
 """Looks at queues and drains them on the test's own thread, and so inside its transaction."""
 
 import asyncio
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -26,6 +27,7 @@ from onceward.errors import (
 from onceward.message import Message, codec, records
 from onceward.message.object_ids import object_id_types
 from onceward.message.outgoing import Key, check_key, check_queue
+from onceward.message.priorities import split_name
 from onceward.runtime.concurrency import async_settle, settle
 from onceward.stores.operations.contents import (
     Contents,
@@ -236,7 +238,14 @@ def _is_final(handler: Handler, row: Listed, error: Exception) -> bool:
 
 
 def _read(tx: Transaction, tables: Sequence[Contents]) -> list[tuple[Contents, Listed]]:
-    return [(table, row) for table in tables for row in tx._fetch(table.list_all())]
+    """The highest priority first, and the delayed ones last."""
+    rows = [(table, _split(row)) for table in tables for row in tx._fetch(table.list_all())]
+    return sorted(rows, key=lambda each: math.inf if each[0] is all_delayed else -each[1].priority)
+
+
+def _split(row: Listed) -> Listed:
+    queue, priority = split_name(row.queue)
+    return row._replace(queue=queue, priority=priority)
 
 
 def _live(rows: list[tuple[Contents, Listed]]) -> list[tuple[Contents, Listed]]:
@@ -247,4 +256,6 @@ def _live(rows: list[tuple[Contents, Listed]]) -> list[tuple[Contents, Listed]]:
 
 def _message(row: Listed) -> Message:
     payload, headers = codec.decode(bytes(row.payload)), msgspec.json.decode(row.headers or "{}")
-    return Message(row.id, row.queue, row.key, payload, headers, row.attempts + 1, row.position)
+    return Message(
+        row.id, row.queue, row.key, payload, headers, row.attempts + 1, row.priority, row.position
+    )

@@ -11,11 +11,8 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 
 from onceward import events
-from onceward.message.ids import LANES
 from onceward.schedules.declaring import Declarations
 from onceward.stores.base import Refused
-from onceward.stores.calls import fetch
-from onceward.stores.operations.delivery import outermost, reading
 from onceward.stores.operations.schema import versions
 from onceward.transactions import AsyncDatabase, Database
 from onceward.worker import connections, topics
@@ -28,7 +25,7 @@ from onceward.worker.lease import Lease
 from onceward.worker.maintenance.checkup import Checkup
 from onceward.worker.maintenance.ticker import Ticker
 from onceward.worker.maintenance.upkeep import Upkeep
-from onceward.worker.queue.served import ServedQueue
+from onceward.worker.queue.roster import Roster
 from onceward.worker.queue.session import Shared
 from onceward.worker.queue.sharing import ASIDE
 from onceward.worker.sources import TableSource
@@ -68,13 +65,12 @@ class Engine:
         self._shared = Shared(
             self._agenda, self._connections, self._lease, self._executor, self._on_idle
         )
-        self._queues = {h.queue: ServedQueue(h, self._shared, self._fail) for h in handlers}
+        self._queues = Roster(handlers, self._shared, self._fail)
         self._names, self._rotation, self._rotated_at = names, cycle(names), -math.inf
         self._feeding = Feeding(
             self._store, sources, db._settings.transient, self._health, self._fail, self._notify
         )
-        self._outermost = outermost(names)
-        self._upkeep = Upkeep(self._shared, list(self._queues.values()))
+        self._upkeep = Upkeep(self._shared, self._queues)
         self._ticker = Ticker(self._shared, declared, self._notify)
         needs_loop = any(handler.is_async for handler in handlers)
         self._checkup = Checkup(self._connections, self._health, loop if needs_loop else None)
@@ -93,7 +89,7 @@ class Engine:
     def stop(self) -> None:
         self._connections.stopping = self._executor.stopping = True
         # At once: a handler that stops its worker would start more before `run` had woken.
-        for queue in self._queues.values():
+        for queue in self._queues:
             queue.shut()
         self._stops.put(None)
 
@@ -110,7 +106,7 @@ class Engine:
             self._finish()
         finally:
             self.stop()
-            for queue in self._queues.values():
+            for queue in self._queues:
                 queue.stop()
             self._close()
         if self._error:
@@ -133,11 +129,11 @@ class Engine:
         self.started = True
 
     def _finish(self) -> None:
-        for queue in self._queues.values():
+        for queue in self._queues:
             queue.stop()
         self._feeding.stop()
         has_told = False
-        for queue in self._queues.values():
+        for queue in self._queues:
             while not queue.stopped.wait(_POLL):
                 has_told = has_told or self._tell_of_running_calls()
                 # Or the others would leave our share of every queue's lanes until the call ends.
@@ -178,9 +174,12 @@ class Engine:
             if self._lease.lost:
                 self._lease.confirm()
             started = monotonic()
-            due = self._find_due()
+            # Two looks ahead: a queue takes lanes at the first, and sets a timer at the second.
+            due = self._queues.find_due(0 if self._until_idle else 2 * _POLL + 0.05)
             # A question that the server finds hard is asked less often.
             pause = min(max(_POLL, 10 * (monotonic() - started)), _LONGEST_POLL)
+            for queue in due:
+                queue.expect()
             for queue in due:
                 queue.poll()
             if self._names and started > self._rotated_at + _ROTATION:
@@ -197,19 +196,6 @@ class Engine:
         self._health.clear(self)
         return math.inf
 
-    def _find_due(self) -> list[ServedQueue]:
-        """The queues that any worker has something due or running on, unless they are paused."""
-        if all(queue.is_busy for queue in self._queues.values()):
-            # The answer is known, and asking would step over every row that was just deleted.
-            self._shared.backlogged = set(self._names)
-            return list(self._queues.values())
-        # Two looks ahead: a queue takes lanes at the first, and sets a timer at the second.
-        ahead = 0 if self._until_idle else 2 * _POLL + 0.05
-        call = reading.list_due_queues(list(range(LANES)), self._outermost, ahead)
-        found = [row for row in fetch(self._connections.run, call) if row.queue in self._queues]
-        self._shared.backlogged = {row.queue for row in found}
-        return [self._queues[row.queue] for row in found if not row.paused]
-
     def _on_idle(self) -> None:
         if self._until_idle:
             self._poll.wake()
@@ -218,7 +204,8 @@ class Engine:
         """A commit may have added messages to that queue, or with None to any."""
         if name is None:
             self._poll.wake()
-        elif queue := self._queues.get(name):
+        elif queue := self._queues.find(name):
+            queue.expect()
             queue.notify()
 
     def _listen(self) -> None:
@@ -232,7 +219,7 @@ class Engine:
 
     def _keep_lease(self) -> None:
         def changed() -> None:
-            for queue in self._queues.values():
+            for queue in self._queues:
                 queue.follow_lease()
             self._health.check()  # For the log of a worker that nobody probes.
 

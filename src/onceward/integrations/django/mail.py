@@ -12,6 +12,7 @@ from django.db import transaction
 from onceward.integrations.django.transactions import database, enqueue
 from onceward.mail.compose import compose, set_addresses
 from onceward.mail.envelope import Envelope, seal
+from onceward.message.priorities import check_priority
 from onceward.transactions.context import current
 
 logger = logging.getLogger("onceward")
@@ -24,6 +25,7 @@ class EmailBackend(BaseEmailBackend):  # type: ignore[misc]
         *,
         queue: str = "mail",
         using: str | None = None,
+        priority: int = 0,
         **kwargs: Any,
     ) -> None:
         # Under MAILERS the base class refuses `fail_silently`, and before 6.1 it resets it.
@@ -31,6 +33,7 @@ class EmailBackend(BaseEmailBackend):  # type: ignore[misc]
         self.fail_silently = fail_silently
         self.queue = queue
         self.using = using
+        self.priority = check_priority(priority, queue, has_key=False)
 
     def send_messages(self, email_messages: Iterable[EmailMessage]) -> int:
         """Store each mail that has a recipient, and return how many were stored."""
@@ -39,11 +42,13 @@ class EmailBackend(BaseEmailBackend):  # type: ignore[misc]
     def _store(self, email: EmailMessage) -> bool:
         # As with Django's SMTP backend, BadHeaderError is raised even with fail_silently.
         content = email.message().as_bytes()
+        given = getattr(email, "onceward_priority", self.priority)
+        priority = check_priority(given, self.queue, has_key=False)
         try:
             payload = _seal(email, content).payload()
             # A savepoint inside a transaction, so that a silenced error does not break it.
             with transaction.atomic(using=self.using):
-                enqueue(self.queue, payload, using=self.using)
+                enqueue(self.queue, payload, priority=priority, using=self.using)
         except Exception as error:
             if not self.fail_silently or self._is_replayed(error):
                 raise

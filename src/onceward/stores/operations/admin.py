@@ -50,6 +50,8 @@ class Death(NamedTuple):
     lane: int
     parked_as: str
     position: int
+    # Not read: the stored name of the queue that it was found in.
+    queue: str = ""
 
 
 class Content(NamedTuple):

@@ -17,6 +17,8 @@ class Listed(NamedTuple):
     attempts: int = 0
     dead: bool = False
     parked_as: str | None = None
+    # Stored as part of its queue's name.
+    priority: int = 0
 
 
 class Contents(Protocol):

@@ -68,7 +68,16 @@ def message_of(handler: Handler, row: Row | Listed) -> Message:
             payload = handler.convert(payload)
     except Exception as error:
         raise Reject(f"The stored message cannot be decoded: {error}") from None
-    return Message(row.id, handler.queue, row.key, payload, headers, row.attempts + 1, row.position)
+    return Message(
+        row.id,
+        handler.queue,
+        row.key,
+        payload,
+        headers,
+        row.attempts + 1,
+        row.priority,
+        row.position,
+    )
 
 
 def rest_of(context: Context, outcome: object) -> Any:

@@ -25,7 +25,7 @@ from onceward.worker.execution.calling import Setting, TaskBody, function_of
 from onceward.worker.execution.frameworks import framework_for
 from onceward.worker.execution.last_resort import LastResort
 from onceward.worker.execution.pacing import Pacing
-from onceward.worker.execution.slots import Feed, Slots
+from onceward.worker.execution.slots import Family, Feed, Slots
 from onceward.worker.execution.threads import Threads
 from onceward.worker.execution.timeouts import Timed
 from onceward.worker.handler import Handler
@@ -48,6 +48,8 @@ class Executor:
         self._transactional = [p for handler in handlers for p in handler.parts if p.transactional]
         self._loop = loop
         self._slots = Slots(slots)
+        self.families = {handler.queue: Family(self._slots, handler) for handler in handlers}
+        self._limiters: dict[str, Limiter] = {}
         self._threads = Threads("onceward-runner")
         self._timed_threads = Threads("onceward-call")
         self._tasks: set[asyncio.Task[None]] = set()
@@ -60,11 +62,20 @@ class Executor:
         self.stopping = False
 
     def feed(
-        self, handler: Handler, gate: Gate, results: Results, delivery: Delivery, suspects: Suspects
+        self,
+        handler: Handler,
+        gate: Gate,
+        results: Results,
+        delivery: Delivery,
+        suspects: Suspects,
+        priority: int,
     ) -> Feed:
-        """For one session of the handler's queue."""
-        feed = Feed(self._slots, handler, gate, results.wake)
-        limiter = Limiter(delivery.run, handler.queue, handler.rate) if handler.rate else None
+        """For one session of one priority of the handler's queue."""
+        feed = Feed(self.families[handler.queue], gate, results.wake, priority)
+        limiter = None
+        if handler.rate:
+            new = Limiter(delivery.run, handler.queue, handler.rate)
+            limiter = self._limiters.setdefault(handler.queue, new)
         function = self._function_of(handler)
         setting = Setting(handler, function, feed, gate, results, suspects, lambda: self.stopping)
         shared = self._defaults, delivery, gate, self._framework, self._pacing
@@ -94,9 +105,9 @@ class Executor:
         """The calls in progress, longest first."""
         now = monotonic()
         calls = [
-            RunningCall(feed.queue, row.id, row.key, round(now - runner.started, 3))
-            for feed in self._slots.active.copy()
-            for runner in feed.runners.copy()
+            RunningCall(family.handler.queue, row.id, row.key, round(now - runner.started, 3))
+            for family in self._slots.active.copy()
+            for runner in family.runners()
             if (row := runner.row) is not None
         ]
         calls += [
@@ -126,9 +137,8 @@ class Executor:
     def _function_of(self, handler: Handler) -> Any:
         """One for all of a queue's sessions, since it counts the calls that outran their time."""
         if handler.queue not in self._functions:
-            self._functions[handler.queue] = function_of(
-                handler, self._framework, self._timed_threads
-            )
+            function = function_of(handler, self._framework, self._timed_threads)
+            self._functions.setdefault(handler.queue, function)  # Two priorities may race.
         return self._functions[handler.queue]
 
     def _start_thread(self, runner: Runner, feed: Feed, results: Results) -> None:
@@ -177,7 +187,7 @@ class Executor:
     def _give_up(
         self, runner: Runner | AsyncRunner, feed: Feed, results: Results, error: Exception
     ) -> None:
-        feed.not_before = float("inf")
+        feed.is_broken = True
         results.fail(error)
         feed.finished(runner)
 

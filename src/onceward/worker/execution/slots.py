@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import Protocol
 
+from onceward.message.precedence import Precedence
 from onceward.stores.records import Row
 from onceward.worker.handler import Handler
 from onceward.worker.queue.gate import Gate
@@ -17,6 +18,11 @@ from onceward.worker.queue.scheduler import Chain
 _LONGEST_WAIT = 0.25
 # Calls this short cannot be waiting for anything, and more runners would only fight for the GIL.
 _QUICK_CALL, _QUICK_RUN, _QUICK_FOR = 20e-6, 100, 0.04
+# How long a turn is kept for a priority whose messages are still being read.
+_LONGEST_READ = 1.0
+# How much later than the others a worker asks for a rate's turn, if theirs may be more urgent.
+# A turn may be booked this far in the past, so the rate does not drop.
+_DEFERENCE = 0.008
 
 
 class Running(Protocol):
@@ -33,41 +39,34 @@ class Running(Protocol):
 
 
 class Feed:
-    """One queue's chains that wait for a runner. A runner takes them until none is left."""
+    """One priority's chains that wait for a runner. A runner takes them until none is left."""
 
     # Makes a runner, starts it, and has `finished` called when it ends.
     launch: Callable[[], None]
 
-    def __init__(self, slots: "Slots", handler: Handler, gate: Gate, wake: Callable[[], None]):
+    def __init__(self, family: "Family", gate: Gate, wake: Callable[[], None], priority: int = 0):
         self.chains: deque[Chain] = deque()
         self.runners: set[Running] = set()
-        self.queue = handler.queue
-        self.limit, self.shares_slots = handler.concurrency, handler.shares_slots
+        self.family, self.priority, self.gate, self.wake = family, priority, gate, wake
         # How many slots it has. Changed only under the lock of `Slots`.
         self.taken = 0
-        # Before this time, the handler's rate lets nothing start.
-        self.not_before = 0.0
-        self.wakes_when_free = False
+        self.wakes_when_free = self.is_broken = False
+        # Whether the database has messages for it, on this worker or another.
+        self.is_backlogged: Callable[[], bool] = lambda: False
         self._quick_until = 0.0
-        self._has_rate = bool(handler.rate)
-        self._slots = slots
-        self._gate = gate
-        self._wake = wake
+        self._slots = family.slots
+        self._slots.join(self)
 
     def put(self, chains: Iterable[Chain]) -> None:
         self.chains.extend(chains)
         self.start()
 
     def start(self) -> None:
-        if self.wanted():
-            self._slots.grant(self)
+        self.family.start()
 
     def wanted(self) -> int:
-        """How many more runners it could use now."""
-        count = min(self.limit - self.taken, len(self.chains))
-        if count and self._has_rate:  # One is enough to wait for the next turn.
-            count = int(self.taken == sum(each.row is not None for each in self.runners.copy()))
-        if not count or (now := monotonic()) < self._opens_at():
+        """How many more runners it could use now, if the handler's limits allowed."""
+        if not (count := len(self.chains)) or (now := monotonic()) < self._opens_at():
             return 0
         return count if now >= self._quick_until else int(not self.taken)
 
@@ -78,122 +77,266 @@ class Feed:
 
     def due(self) -> float:
         """When `start` may succeed, if no runner's end will call it first."""
-        if not self.chains or self.taken == self.limit:
+        family = self.family
+        if not self.chains or family.taken == family.limit:
             return math.inf
-        if (opens_at := self._opens_at()) > (now := monotonic()):
+        opens_at = max(self._opens_at(), family.not_before, family.kept_until())
+        if opens_at > (now := monotonic()):
             return opens_at
-        if not self.taken:
-            return self._slots.waiting.get(self, 0) + _LONGEST_WAIT
+        if not family.taken:
+            return self._slots.waiting.get(family, 0) + _LONGEST_WAIT
         return self._quick_until if self._quick_until > now else math.inf
 
     def has_spare_slot(self) -> bool:
-        is_full = self.runners and self._has_no_slot()
+        is_full = self.family.runners() and self.family.has_no_slot()
         return not self.chains and (not is_full or self.is_owed_a_slot())
 
     def waits_for_turn(self) -> bool:
         """A slot is of no use without a connection, and an engine's pool may have fewer."""
-        return self.shares_slots and any(runner.waits_for_turn for runner in self.runners.copy())
+        family = self.family
+        return family.shares_slots and any(runner.waits_for_turn for runner in family.runners())
 
     def is_owed_a_slot(self) -> bool:
         """Whether another queue would give one up for it, at the end of a call."""
-        others = self._slots.active.copy() if self.shares_slots and self.taken < self.limit else ()
-        return any(other.shares_slots and other.taken > self.taken + 1 for other in others)
+        ours = self.family
+        others = self._slots.active.copy() if ours.shares_slots and ours.taken < ours.limit else ()
+        return any(other.shares_slots and other.taken > ours.taken + 1 for other in others)
 
     def full_since(self) -> float:
-        """When its latest call began, if it cannot start another until one ends."""
-        runners = self.runners.copy() if self._has_no_slot() or self.waits_for_turn() else ()
+        """When its queue's latest call began, if it cannot start another until one ends."""
+        if not (self.runners or self.chains or self.is_backlogged()):
+            return math.inf  # An idle priority holds nothing up, however busy the others are.
+        is_full = self.family.has_no_slot() or self.waits_for_turn()
+        runners = self.family.runners() if is_full else ()
         return max((runner.started for runner in runners), default=math.inf)
 
+    def deference(self) -> float:
+        """To add to a wait for the rate, which all workers share."""
+        higher = (feed for feed in self.family.feeds if feed.priority > self.priority)
+        return _DEFERENCE * any(feed.is_backlogged() for feed in higher)
+
     def must_yield(self) -> bool:
-        return self.shares_slots and self._slots.is_wanted_more_than(self)
+        """At the end of a runner's turn."""
+        family = self.family
+        if family.shares_slots and self._slots.is_wanted_more_than(family):
+            return True
+        if len(family.feeds) == 1:
+            return False
+        with self._slots.lock:
+            return not family.gives_another_turn(self)
+
+    def note_paid_turn(self) -> None:
+        """With a rate, a turn counts only once a call starts: most runners are turned away."""
+        if len(self.family.feeds) > 1:
+            with self._slots.lock:
+                self.family.precedence.note_turn(self.priority, self.family.waiting())
+
+    def probe_others(self) -> None:
+        """Its destination is back, so the other priorities need not sit out their own waits."""
+        for feed in self.family.feeds:
+            if feed.gate.paused:
+                feed.gate.probe_now()
+                feed.wake()
 
     def finished(self, runner: Running) -> None:
         runner.ended = True
         self.runners.discard(runner)
+        family = self.family
+        if len(feeds := family.feeds) > 1:
+            for feed in feeds:
+                if feed.wakes_when_free:  # Or whichever took its lanes back first would win.
+                    family.expect(feed.priority)
         self._slots.release(self)
         # The session knows when a shut gate or the rate will let the waiting chains start.
-        if self.wakes_when_free or (self.chains and (self._has_rate or not self.taken)):
-            self._wake()
+        for feed in feeds:
+            is_stalled = not (feed.taken if feed is self else family.taken)
+            if feed.wakes_when_free or (feed.chains and (family.has_rate or is_stalled)):
+                feed.wake()
 
     def close(self) -> set[Running]:
         """Once its gate has closed. Returns the runners that may still be in a call."""
+        self._slots.part(self)
         return self.runners.copy()
 
-    def _has_no_slot(self) -> bool:
-        return self.taken == self.limit or (self.shares_slots and self._slots.free <= 0)
-
     def _opens_at(self) -> float:
-        return max(self.not_before, self._gate.opens_at())
+        return math.inf if self.is_broken else self.gate.opens_at()
+
+
+class Family:
+    """A queue's feeds, one for each priority. They share its concurrency, and take turns."""
+
+    def __init__(self, slots: "Slots", handler: Handler) -> None:
+        self.slots, self.handler = slots, handler
+        self.limit, self.shares_slots = handler.concurrency, handler.shares_slots
+        self.has_rate, self.has_priorities = bool(handler.rate), False
+        # Before this time, the handler's rate lets nothing start.
+        self.not_before = 0.0
+        # These three are changed only under the lock of `Slots`.
+        self.feeds: tuple[Feed, ...] = ()
+        self.taken = 0
+        self.precedence = Precedence()
+        # The priorities whose messages are being read, and until when a turn is kept for each.
+        self.expected: dict[int, float] = {}
+
+    def start(self) -> None:
+        if self.wanted():
+            self.slots.grant(self)
+
+    def expect(self, priority: int) -> None:
+        self.expected.setdefault(priority, monotonic() + _LONGEST_READ)
+
+    def stop_expecting(self, priority: int) -> None:
+        self.expected.pop(priority, None)
+        self.start()
+
+    def runners(self) -> list[Running]:
+        return [runner for feed in self.feeds for runner in feed.runners.copy()]
+
+    def has_no_slot(self) -> bool:
+        return self.taken == self.limit or (self.shares_slots and self.slots.free <= 0)
+
+    def wanted(self) -> int:
+        """How many more runners it could use now."""
+        if not (room := self.limit - self.taken):
+            return 0
+        count = min(room, sum([feed.wanted() for feed in self.feeds]))
+        if count and self.has_rate:  # One is enough to wait for the next turn.
+            count = int(self.taken == sum(each.row is not None for each in self.runners()))
+        return count if count and monotonic() >= max(self.not_before, self.kept_until()) else 0
+
+    def waiting(self) -> dict[int, int]:
+        """How many runners each priority could use. 0 for one that is still being read."""
+        now = monotonic()
+        coming = {priority: 0 for priority, until in self.expected.copy().items() if until > now}
+        return {feed.priority: n for feed in self.feeds if (n := feed.wanted())} | coming
+
+    def kept_until(self) -> float:
+        """How long nothing starts, because the next turn's messages are still being read."""
+        if not (self.expected and (waiting := self.waiting())):
+            return 0
+        priority = self.precedence.next_of(waiting)
+        return 0 if waiting[priority] else self.expected.get(priority, 0)
+
+    def choose(self, count: int) -> list[Feed]:
+        """The feed of each of the next turns. There may be fewer."""
+        if len(self.feeds) == 1 and not self.expected:
+            return [*self.feeds] * count
+        feeds, waiting = {feed.priority: feed for feed in self.feeds}, self.waiting()
+        chosen: list[Feed] = []
+        while len(chosen) < count and waiting:
+            if not waiting[priority := self.precedence.next_of(waiting)]:
+                break
+            chosen.append(feeds[priority])
+            if not self.has_rate:
+                self.precedence.note_turn(priority, waiting)
+            waiting[priority] -= 1
+            if not waiting[priority]:
+                del waiting[priority]
+        return chosen
+
+    def gives_another_turn(self, feed: Feed) -> bool:
+        """To a runner of that feed. One that has stepped aside comes back only for a free slot."""
+        waiting = {*self.waiting(), feed.priority}
+        if self.precedence.next_of(waiting) != feed.priority:
+            return False
+        if any(other.wakes_when_free for other in self.feeds):
+            return False
+        if not self.has_rate:
+            self.precedence.note_turn(feed.priority, waiting)
+        return True
 
 
 class Slots:
     """A handler with a concurrency of its own takes none of these, and is bounded by that alone."""
 
     def __init__(self, size: int) -> None:
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()
         # Below zero while queues that waited too long are running without a slot.
         self.free = size
-        # The feeds that want one, and since when, in order.
-        self.waiting: dict[Feed, float] = {}
+        # The queues that want one, and since when, in order.
+        self.waiting: dict[Family, float] = {}
         # Those that have a runner.
-        self.active: set[Feed] = set()
+        self.active: set[Family] = set()
 
-    def grant(self, feed: Feed) -> None:
-        with self._lock:
-            count = wanted = feed.wanted()
-            if feed.shares_slots and wanted:
+    def join(self, feed: Feed) -> None:
+        with self.lock:
+            feed.family.feeds += (feed,)
+
+    def part(self, feed: Feed) -> None:
+        """Its session is over. A call that hangs on must not keep the next session's waiting."""
+        with self.lock:
+            family, taken = feed.family, feed.taken
+            self._take(feed, -taken)
+            family.feeds = tuple(other for other in family.feeds if other is not feed)
+            feed.family = Family(self, family.handler)
+            feed.family.feeds = (feed,)
+            self._take(feed, taken)
+
+    def grant(self, family: Family) -> None:
+        with self.lock:
+            count = wanted = family.wanted()
+            if family.shares_slots and wanted:
                 now = monotonic()
-                overdue = not feed.taken and now >= self.waiting.get(feed, now) + _LONGEST_WAIT
+                overdue = not family.taken and now >= self.waiting.get(family, now) + _LONGEST_WAIT
                 count = min(wanted, max(self.free, overdue))
                 if count:
-                    self.waiting.pop(feed, None)
+                    self.waiting.pop(family, None)
                 if count < wanted:
-                    self.waiting.setdefault(feed, now)
-            self._take(feed, count)
-        for _ in range(count):
+                    self.waiting.setdefault(family, now)
+            feeds = self._give(family, count)
+        for feed in feeds:
             feed.launch()
 
     def release(self, feed: Feed) -> None:
-        heirs = []
-        with self._lock:
+        heirs: list[Feed] = []
+        with self.lock:
+            family = feed.family
             self._take(feed, -1)
-            if feed.shares_slots:
-                self.waiting.pop(feed, None)
-                self.waiting[feed] = monotonic()
+            if family.shares_slots:
+                self.waiting.pop(family, None)
+                self.waiting[family] = monotonic()
                 while self.free > 0 and (heir := self._neediest()):
                     del self.waiting[heir]
-                    self._take(heir, 1)
-                    heirs.append(heir)
-                    if heir.wanted() > heirs.count(heir):
+                    given = self._give(heir, 1)
+                    heirs += given
+                    if given and heir.wanted() > sum(each.family is heir for each in heirs):
                         self.waiting[heir] = monotonic()
-        for heir in heirs:
-            heir.launch()
-        if not feed.shares_slots:
-            feed.start()
+        for each in heirs:
+            each.launch()
+        if not family.shares_slots:
+            family.start()
 
-    def is_wanted_more_than(self, feed: Feed) -> bool:
+    def is_wanted_more_than(self, family: Family) -> bool:
         if not self.waiting and self.free >= 0:
             return False
-        with self._lock:
+        with self.lock:
             other = self._neediest()
-            fairer = other is not None and (not other.taken or other.taken + 1 < feed.taken)
-            return fairer or (self.free < 0 and feed.taken > 1)
+            fairer = other is not None and (not other.taken or other.taken + 1 < family.taken)
+            return fairer or (self.free < 0 and family.taken > 1)
 
-    def _neediest(self) -> Feed | None:
-        """Of the feeds with the fewest slots, the one that has waited longest."""
+    def _neediest(self) -> Family | None:
+        """Of the queues with the fewest slots, the one that has waited longest."""
         best, content = None, []
-        for feed in self.waiting:
-            if not feed.wanted():
-                content.append(feed)
-            elif best is None or feed.taken < best.taken:
-                best = feed
-                if not feed.taken:
+        for family in self.waiting:
+            if not family.wanted():
+                content.append(family)
+            elif best is None or family.taken < best.taken:
+                best = family
+                if not family.taken:
                     break
-        for feed in content:
-            del self.waiting[feed]
+        for family in content:
+            del self.waiting[family]
         return best
 
+    def _give(self, family: Family, count: int) -> list[Feed]:
+        feeds = family.choose(count)
+        for feed in feeds:
+            self._take(feed, 1)
+        return feeds
+
     def _take(self, feed: Feed, count: int) -> None:
+        family = feed.family
         feed.taken += count
-        self.free -= count * feed.shares_slots
-        (self.active.add if feed.taken else self.active.discard)(feed)
+        family.taken += count
+        self.free -= count * family.shares_slots
+        (self.active.add if family.taken else self.active.discard)(family)

@@ -2,9 +2,11 @@
 
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from time import monotonic
 
+from onceward.message.priorities import split_name
 from onceward.stores.operations.admin import minutes
 from onceward.stores.operations.transactions import delayed, once_keys, outbox
 from onceward.worker.agenda import Job
@@ -22,7 +24,7 @@ _IDLE_CONNECTION = 5
 class Upkeep:
     """It ignores faults of the database, which the queues' own statements report."""
 
-    def __init__(self, shared: Shared, queues: list[ServedQueue]) -> None:
+    def __init__(self, shared: Shared, queues: Iterable[ServedQueue]) -> None:
         self._shared = shared
         self._pool = shared.connections.pool
         self._queues = queues
@@ -63,8 +65,9 @@ class Upkeep:
 
     def _record(self, measure: bool = True) -> float:
         with self._recording, suppress(Exception):
+            backlogged = {split_name(name)[0] for name in self._shared.backlogged.copy()}
             for queue in self._queues:
-                has_backlog = queue.name in self._shared.backlogged
+                has_backlog = queue.name in backlogged
                 queue.activity.write(self._pool, measure and queue.measures, has_backlog)
         return monotonic() + _RECORD_EVERY
 

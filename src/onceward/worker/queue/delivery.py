@@ -17,7 +17,8 @@ from time import monotonic
 from msgspec import Struct
 
 from onceward.message.ids import LANES
-from onceward.stores.calls import Answers, AnyCall, Run, fetch, fetch_all
+from onceward.message.priorities import split_name
+from onceward.stores.calls import Answers, AnyCall, Call, Run, fetch, fetch_all
 from onceward.stores.dialect import Dialect
 from onceward.stores.operations.admin import RowLocks, dead_letters, pauses, row_locks
 from onceward.stores.operations.delivery import (
@@ -78,7 +79,9 @@ class Delivery:
     def __init__(self, run: Run, dialect: Dialect, queue: str) -> None:
         self.run = run
         self._dialect = dialect
+        # As it is stored, with its priority, and as people know it.
         self.queue = queue
+        self.name, self._priority = split_name(queue)
         self.lease = self.epoch = ""
         self._turn = threading.Lock()
 
@@ -99,7 +102,7 @@ class Delivery:
         )
 
     def survey(self, lanes: Collection[int]) -> Survey:
-        workers, pause = members.list_workers(self.queue), pauses.find_pause(self.queue)
+        workers, pause = members.list_workers(self.queue), pauses.find_pause(self.name)
         key = parked_keys.next_parked_key(self.queue, list(lanes))
         delayed = reading.next_delayed(self.queue, list(lanes))
         # Where a store cannot tell which positions are still to appear, floors stay at 0.
@@ -166,7 +169,7 @@ class Delivery:
         self, floors: Mapping[int, int], skip: list[int], each: int, total: int
     ) -> list[Row]:
         where = (self.queue, list(floors), list(floors.values()), skip)
-        return fetch(self._read, reading.read_lanes(*where, each, total, INLINE_BYTES))
+        return self._read_rows(reading.read_lanes(*where, each, total, INLINE_BYTES))
 
     def promote(self, lanes: Collection[int], limit: int) -> tuple[int, float | None]:
         """Move delayed messages that are due to the end of their lanes.
@@ -185,7 +188,7 @@ class Delivery:
         return fetch(self._write, call)
 
     def read_parked(self, names: list[str], each: int) -> list[Row]:
-        return fetch(self._read, parked_keys.read_parked(self.queue, names, each, INLINE_BYTES))
+        return self._read_rows(parked_keys.read_parked(self.queue, names, each, INLINE_BYTES))
 
     def unpark_keys(self, names: Collection[str]) -> None:
         self._write_in_turn(parked_keys.unpark_keys(self.queue, list(names)))
@@ -272,6 +275,12 @@ class Delivery:
         found = fetch(self._read, parking.find_strays(self.queue, lane, within))
         if strays := [stray for stray in found if stray.position not in claimed]:
             self._write_in_turn(parking.park(self.queue, strays))
+
+    def _read_rows(self, call: Call[Row]) -> list[Row]:
+        rows = fetch(self._read, call)
+        for row in rows if self._priority else ():
+            row.priority = self._priority
+        return rows
 
     def _waking(self) -> list[AnyCall]:
         return [notifications.wake(self.queue)] if self._dialect.offers(Notifications) else []

@@ -98,6 +98,12 @@ class Gate:
             if self._probing:
                 self._next_probe, self._probing = 0, False
 
+    def probe_now(self) -> None:
+        """Cut the wait for the next probe short, unless one is running."""
+        with self._lock:
+            if not self._probing:
+                self._next_probe = 0
+
     def resume(self) -> None:
         if not self._failed_probes:
             return

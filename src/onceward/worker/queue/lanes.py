@@ -140,7 +140,7 @@ class Lanes:
         pump.reader.park_strays(recovered if kept is None else list(new))
         if recovered:
             pump.reader.recover(recovered)
-            queue = self._delivery.queue
+            queue = self._delivery.name
             log.warning("Took over %d lanes of %r from a lost worker", len(recovered), queue)
             events.emit("lanes.recovered", queue=queue, lanes=len(recovered))
 

@@ -1,10 +1,11 @@
-"""One of a worker's queues. It costs nothing until it has work, and then goes through sessions."""
+"""One priority of a queue. It costs nothing until it has work, and then goes through sessions."""
 
 import math
 import threading
 from collections.abc import Callable
 from time import monotonic
 
+from onceward.message.priorities import stored_name
 from onceward.stores.base import Refused
 from onceward.worker.agenda import Job
 from onceward.worker.handler import Handler
@@ -17,9 +18,16 @@ _SETTLED = 1.0
 
 class ServedQueue:
     def __init__(
-        self, handler: Handler, shared: Shared, on_error: Callable[[BaseException], None]
+        self,
+        handler: Handler,
+        shared: Shared,
+        on_error: Callable[[BaseException], None],
+        priority: int = 0,
     ) -> None:
-        self.name = handler.queue
+        self.name, self.priority = handler.queue, priority
+        self.stored_name = stored_name(handler.queue, priority)
+        self._family = shared.executor.families[handler.queue]
+        self._family.has_priorities |= bool(priority)
         self.activity = Activity(handler.queue)
         self.stopped = threading.Event()
         self._handler = handler
@@ -33,11 +41,20 @@ class ServedQueue:
     @property
     def measures(self) -> bool:
         """Whether this worker is the one to count the queue's backlog."""
-        return self._session is not None and 0 in self._session.lanes.read
+        return not self.priority and self._session is not None and 0 in self._session.lanes.read
+
+    @property
+    def has_session(self) -> bool:
+        return self._session is not None
 
     @property
     def is_busy(self) -> bool:
         return self._session is not None and self._session.is_busy
+
+    def expect(self) -> None:
+        """Before a look: keep an idle queue's first turn, or the first to be read would take it."""
+        if self._family.has_priorities and not (self._family.taken or self.is_busy):
+            self._family.expect(self.priority)
 
     def poll(self) -> None:
         """Have a look, since the queue may have work for this worker."""
@@ -67,7 +84,10 @@ class ServedQueue:
     def _watched_step(self) -> float:
         health = self._shared.connections.health
         health.expect(self._job, f"the work on {self.name!r} is stuck", health.patience)
+        is_expected = self.priority in self._family.expected
         due = self._step()
+        if is_expected:
+            self._family.stop_expecting(self.priority)
         health.clear(self._job)
         if monotonic() < (settled_at := self._refused_at + _SETTLED):
             health.expect(self, f"the work on {self.name!r} keeps starting again")
@@ -105,4 +125,5 @@ class ServedQueue:
         return math.inf
 
     def _new_session(self, previous: Session | None) -> Session:
-        return Session(self._handler, self._shared, self.activity, self._job.wake, previous)
+        wake = self._job.wake
+        return Session(self._handler, self._shared, self.activity, wake, previous, self.priority)

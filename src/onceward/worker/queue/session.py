@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import monotonic
 
+from onceward.message.priorities import stored_name
 from onceward.stores.base import Refused
 from onceward.stores.migrations import Migrations
 from onceward.worker.agenda import Agenda
@@ -42,7 +43,7 @@ class Shared:
     lease: Lease
     executor: Executor
     on_idle: Callable[[], None]
-    # The queues that had something due or running at the last poll.
+    # The stored names of the queues that had something due or running at the last poll.
     backlogged: set[str] = field(default_factory=set)
 
 
@@ -54,6 +55,7 @@ class Session:
         activity: Activity,
         wake: Callable[[], None],
         previous: "Session | None" = None,
+        priority: int = 0,
     ) -> None:
         self._handler = handler
         self._shared = shared
@@ -61,11 +63,15 @@ class Session:
         self._previous: Session | None = (previous and previous._previous) or previous
         self._leftovers: Leftovers = previous._leftovers if previous else Leftovers()
         connections = shared.connections
-        self._delivery = delivery = Delivery(connections.run, connections.dialect, handler.queue)
+        stored = stored_name(handler.queue, priority)
+        self._delivery = delivery = Delivery(connections.run, connections.dialect, stored)
         self.results, self.gate = Results(wake), Gate()
         acker = Acker(delivery, self.gate, self.results, shared.agenda)
         suspects = Suspects(delivery)
-        self._feed = shared.executor.feed(handler, self.gate, self.results, delivery, suspects)
+        self._feed = shared.executor.feed(
+            handler, self.gate, self.results, delivery, suspects, priority
+        )
+        self._feed.is_backlogged = lambda: stored in shared.backlogged
         self._pump = Pump(handler, delivery, self._feed, acker, suspects, self._leftovers, activity)
         self.lanes = Lanes(delivery, self._pump, self._leftovers)
         # On SQLite a handler's transaction has the one write lock, so nobody else could work.
@@ -75,7 +81,7 @@ class Session:
         self._last_position = 0
         self._surveyed_at = -math.inf
         self._reported: tuple[int, str | None] = (self._sharing.state, None)
-        self.begun = False
+        self.begun = self._was_down = False
         self._idle = True
 
     @property
@@ -132,6 +138,11 @@ class Session:
         was_idle, self._idle = self._idle, not pump.scheduler.buffer
         if self._idle and not was_idle:
             self._shared.on_idle()
+        if not self._idle and self._feed.family.has_priorities:
+            self._shared.backlogged.add(self._delivery.queue)  # Before the next poll says so.
+        if self._was_down and not self.gate.paused:
+            self._feed.probe_others()
+        self._was_down = self.gate.paused
         if notified and self._idle:
             # It brought no message, so one may be delayed, or a worker may have let lanes go.
             due = min(due, self._hasten_survey())
@@ -164,7 +175,7 @@ class Session:
             if self._may_have_been_restored(previous):
                 self._leftovers.change_epoch()
             if previous._delivery.lease == delivery.lease:
-                log.info("Reading %r afresh: the database may have changed", delivery.queue)
+                log.info("Reading %r afresh: the database may have changed", delivery.name)
                 delivery.report(*self._reported)
                 self.lanes.resume(previous.lanes)
         self._previous, self.begun = None, True

@@ -63,7 +63,7 @@ class AsyncMailDestination(Destination):
         except msgspec.ValidationError as error:
             raise Reject(f"The payload is not a mail from mail.send(): {error}") from None
         await self._journal.check(envelope.message_id, envelope.recipients)
-        await self._pacer.wait(envelope.recipients)
+        await self._pacer.wait(envelope.recipients, message.priority)
         unsettled: dict[str, Outcome] = {}
         for start in range(0, len(envelope.recipients), _MAX_RECIPIENTS):
             group = envelope.recipients[start : start + _MAX_RECIPIENTS]

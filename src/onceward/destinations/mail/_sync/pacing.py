@@ -3,8 +3,10 @@
 
 import threading
 import time
+from collections import defaultdict
 
 from onceward.errors import Postponed
+from onceward.message.precedence import Precedence
 from onceward.runtime.concurrency import offload, sleep
 from onceward.stores.calls import Run
 from onceward.stores.rate import Limiter, per_second
@@ -16,21 +18,48 @@ _MAX_DOMAINS = 10_000
 # this far ahead. The rest come back to ask again, this far apart, so as not to churn the database.
 _HORIZON = 60.0
 _SPACING = 0.02
+# How long after a postponed mail is due its turn is kept for it.
+_GRACE = 0.5
+
+
+class _Line:
+    """The mails of one priority that wait for a domain."""
+
+    last_turn = last_return = 0.0
+    # After this, none is known to be waiting.
+    waits_until = 0.0
+
+    def postpone(self, now: float, delay: float, interval: float) -> float:
+        """For how long. Each mail gets a different time, or all would return at once."""
+        if (due := max(self.last_turn + interval, now + delay)) <= now + _HORIZON:
+            self.last_turn = due
+        else:
+            due = self.last_return = max(self.last_return + min(interval, _SPACING), now + _HORIZON)
+        self.wait(due)
+        return due - now
+
+    def wait(self, until: float) -> None:
+        self.waits_until = max(self.waits_until, until + _GRACE)
 
 
 class _Domain:
     def __init__(self, limiter: Limiter, rate: float) -> None:
         self.limiter = limiter
-        self._interval = 1 / rate
-        self._last_turn = self._last_return = 0.0
+        self.interval = 1 / rate
+        self.lines: defaultdict[int, _Line] = defaultdict(_Line)
+        self._precedence = Precedence()
 
-    def postpone(self, now: float, delay: float) -> float:
-        """For how long. Each mail gets a different time, or all would return at once."""
-        if (turn := max(self._last_turn + self._interval, now + delay)) <= now + _HORIZON:
-            self._last_turn = turn
-            return turn - now
-        self._last_return = max(self._last_return + min(self._interval, _SPACING), now + _HORIZON)
-        return self._last_return - now
+    def is_next(self, priority: int, now: float) -> bool:
+        return self._precedence.next_of(self._waiting(priority, now)) == priority
+
+    def note_turn(self, priority: int, now: float) -> None:
+        self._precedence.note_turn(priority, self._waiting(priority, now))
+        line = self.lines[priority]
+        if max(line.last_turn, line.last_return) <= now:
+            line.waits_until = 0
+
+    def _waiting(self, priority: int, now: float) -> set[int]:
+        return {priority, *(each for each, line in self.lines.items() if line.waits_until > now)}
 
 
 class DomainPacer:
@@ -43,13 +72,13 @@ class DomainPacer:
         self._domains: dict[str, _Domain] = {}
         self._lock = threading.Lock()
 
-    def wait(self, recipients: list[str]) -> None:
+    def wait(self, recipients: list[str], priority: int = 0) -> None:
         """Return when each of their domains may get one more mail, or raise `Postponed`."""
         if not (self._default or self._rates):
             return
         for name in sorted({recipient.rpartition("@")[2].lower() for recipient in recipients}):
             if rate := self._rates.get(name, self._default):
-                self._wait_for(name, self._domain(name, rate))
+                self._wait_for(self._domain(name, rate), priority)
 
     def _domain(self, name: str, rate: float) -> _Domain:
         with self._lock:
@@ -60,11 +89,18 @@ class DomainPacer:
                 self._domains[name] = _Domain(Limiter(self._run, f"mail to {name}", rate), rate)
             return self._domains[name]
 
-    def _wait_for(self, name: str, domain: _Domain) -> None:
+    def _wait_for(self, domain: _Domain, priority: int) -> None:
         give_up = time.monotonic() + _MAX_WAIT
-        while delay := offload(domain.limiter.wait_time):
+        while True:
+            with self._lock:
+                is_next = domain.is_next(priority, time.monotonic())
+            delay = offload(domain.limiter.wait_time) if is_next else domain.interval
             now = time.monotonic()
-            if now + delay > give_up:
-                with self._lock:
-                    raise Postponed(domain.postpone(now, delay))
+            with self._lock:
+                if not delay:
+                    domain.note_turn(priority, now)
+                    return
+                if now + delay > give_up:
+                    raise Postponed(domain.lines[priority].postpone(now, delay, domain.interval))
+                domain.lines[priority].wait(now + delay)
             sleep(delay)

@@ -94,7 +94,7 @@ class AsyncConsumer:
                     pace.ended()
                 turn.end()
 
-        handle.__qualname__ = f"the handler of {self._delivery.queue!r}"
+        handle.__qualname__ = f"the handler of {self._delivery.name!r}"
         try:
             if pace and (seconds := pace.short_rest()):
                 await async_sleep(seconds)

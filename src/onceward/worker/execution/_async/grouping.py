@@ -28,6 +28,7 @@ class AsyncGroupingRunner(AsyncRunner):
         self._consumer = consumer
         self._chains: list[Chain] = []
         self._turn: Turn | None = None
+        self._is_turn_noted = False
 
     def chains(self) -> list[Chain]:
         return self._chains
@@ -49,7 +50,7 @@ class AsyncGroupingRunner(AsyncRunner):
             if monotonic() > turn_ends:
                 if feed.must_yield():
                     return
-                turn_ends = monotonic() + TURN
+                turn_ends, self._is_turn_noted = monotonic() + TURN, False
                 await async_breathe()
 
     def _gather(self) -> int:
@@ -77,14 +78,15 @@ class AsyncGroupingRunner(AsyncRunner):
             return True
         probing, self.row = gate.paused, None
         while self._limiter and (delay := await async_offload(self._limiter.wait_time, size)):
+            delay += self._feed.deference()
             if gate.closed or delay > 2 * TURN:
-                self._feed.not_before = monotonic() + delay
+                self._feed.family.not_before = monotonic() + delay
                 gate.probe_again()
                 return False
             self.started = monotonic()
             await async_sleep(delay)
         if turns:
-            self._turn = turns.ask()
+            self._turn = turns.ask(self.handler, self._feed.priority)
             self.waits_for_turn = not self._turn.has_come
             await self._turn.async_wait()
             self.waits_for_turn = False
@@ -112,6 +114,9 @@ class AsyncGroupingRunner(AsyncRunner):
         rows = [row for _, run in runs for row in run]
         self.row, self.started = rows[0], monotonic()
         if self._limiter:
+            if not self._is_turn_noted:
+                self._is_turn_noted = True
+                self._feed.note_paid_turn()
             self._feed.start()
         if any([row.crashes for row in rows]):  # noqa: C419
             await async_offload(self._setting.suspects.calling, rows)

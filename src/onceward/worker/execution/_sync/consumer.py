@@ -95,7 +95,7 @@ class Consumer:
                     pace.ended()
                 turn.end()
 
-        handle.__qualname__ = f"the handler of {self._delivery.queue!r}"
+        handle.__qualname__ = f"the handler of {self._delivery.name!r}"
         try:
             if pace and (seconds := pace.short_rest()):
                 sleep(seconds)

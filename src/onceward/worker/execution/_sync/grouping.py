@@ -29,6 +29,7 @@ class GroupingRunner(Runner):
         self._consumer = consumer
         self._chains: list[Chain] = []
         self._turn: Turn | None = None
+        self._is_turn_noted = False
 
     def chains(self) -> list[Chain]:
         return self._chains
@@ -50,7 +51,7 @@ class GroupingRunner(Runner):
             if monotonic() > turn_ends:
                 if feed.must_yield():
                     return
-                turn_ends = monotonic() + TURN
+                turn_ends, self._is_turn_noted = monotonic() + TURN, False
                 breathe()
 
     def _gather(self) -> int:
@@ -78,14 +79,15 @@ class GroupingRunner(Runner):
             return True
         probing, self.row = gate.paused, None
         while self._limiter and (delay := offload(self._limiter.wait_time, size)):
+            delay += self._feed.deference()
             if gate.closed or delay > 2 * TURN:
-                self._feed.not_before = monotonic() + delay
+                self._feed.family.not_before = monotonic() + delay
                 gate.probe_again()
                 return False
             self.started = monotonic()
             sleep(delay)
         if turns:
-            self._turn = turns.ask()
+            self._turn = turns.ask(self.handler, self._feed.priority)
             self.waits_for_turn = not self._turn.has_come
             self._turn.wait()
             self.waits_for_turn = False
@@ -113,6 +115,9 @@ class GroupingRunner(Runner):
         rows = [row for _, run in runs for row in run]
         self.row, self.started = rows[0], monotonic()
         if self._limiter:
+            if not self._is_turn_noted:
+                self._is_turn_noted = True
+                self._feed.note_paid_turn()
             self._feed.start()
         if any([row.crashes for row in rows]):  # noqa: C419
             offload(self._setting.suspects.calling, rows)

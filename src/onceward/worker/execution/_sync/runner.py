@@ -62,9 +62,10 @@ class Runner:
                 now = monotonic()
                 if now > turn_ends or last:
                     feed.note_pace(calls, now - turn_ends + TURN)
-                    turn_ends, calls, last = now + TURN, 0, last or feed.must_yield()
+                    last = last or (calls > 0 and feed.must_yield())
+                    turn_ends, calls = now + TURN, 0
                     if last or (waiting and not fresh):
-                        waiting.append(chain)
+                        (waiting.appendleft if fresh else waiting.append)(chain)
                         break
                     breathe()
                     now = monotonic()

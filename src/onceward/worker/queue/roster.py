@@ -1,0 +1,76 @@
+"""A worker's queues, and the question that finds those with work.
+
+Each priority of a queue is stored, and served, as a queue of its own. One joins the roster when a
+poll or a wake-up first names it.
+"""
+
+import threading
+from collections.abc import Callable, Iterator
+
+from onceward.message.ids import LANES
+from onceward.message.priorities import priority_bounds, split_name
+from onceward.stores.calls import fetch_all
+from onceward.stores.operations.admin import pauses
+from onceward.stores.operations.delivery import outermost, reading
+from onceward.worker.handler import Handler
+from onceward.worker.queue.served import ServedQueue
+from onceward.worker.queue.session import Shared
+
+# Up to this many queues, asking about each one's priorities costs less than asking about them all.
+_FEW = 8
+
+
+class Roster:
+    def __init__(
+        self, handlers: list[Handler], shared: Shared, on_error: Callable[[BaseException], None]
+    ) -> None:
+        self._handlers = {handler.queue: handler for handler in handlers}
+        self._shared = shared
+        self._on_error = on_error
+        self._adding = threading.Lock()
+        # By stored name. It is replaced and never changed, so that any thread may go through it.
+        self._queues = {h.queue: ServedQueue(h, shared, on_error) for h in handlers}
+        self._plain = list(self._queues.values())
+        bounds = [found for name in self._handlers if (found := priority_bounds(name))]
+        self._everything = [outermost([*self._handlers, *(last for _, last in bounds)])]
+        self._only_priorities = bounds if len(bounds) <= _FEW else self._everything
+
+    def __iter__(self) -> Iterator[ServedQueue]:
+        return iter(self._queues.values())
+
+    def __getitem__(self, name: str) -> ServedQueue:
+        return self._queues[name]
+
+    def find(self, stored: str) -> ServedQueue | None:
+        """None if it is another worker's."""
+        if queue := self._queues.get(stored):
+            return queue
+        name, priority = split_name(stored)
+        if not (handler := self._handlers.get(name)):
+            return None
+        with self._adding:
+            if stored not in self._queues:
+                new = ServedQueue(handler, self._shared, self._on_error, priority)
+                self._queues = self._queues | {stored: new}
+        if self._shared.connections.stopping:  # The engine may have stopped the others already.
+            self._queues[stored].stop()
+        return self._queues[stored]
+
+    def find_due(self, ahead: float) -> list[ServedQueue]:
+        """The queues that any worker has something due or running on, unless they are paused."""
+        run, lanes = self._shared.connections.run, list(range(LANES))
+        # If all are busy, asking about them would step over every row that was just deleted.
+        busy = self._plain if all(queue.is_busy for queue in self._plain) else []
+        ranges = self._only_priorities if busy else self._everything
+        calls = [reading.list_due_queues(lanes, names, ahead) for names in ranges]
+        rows = fetch_all(run, calls) if self._handlers else []
+        found = dict.fromkeys(busy, False)
+        found |= {queue: row.paused for row in rows if (queue := self.find(row.queue))}
+        self._shared.backlogged = {queue.stored_name for queue in found}
+        # A pause is stored under the queue's own name.
+        looks = {queue.name: pauses.find_pause(queue.name) for queue in found if queue.priority}
+        answers = run(*looks.values()) if looks else None
+        paused = {name for name, look in looks.items() if answers and answers[look]}
+        due = [queue for queue in found if not (found[queue] or queue.name in paused)]
+        # A queue's own session measures the backlog of all its priorities.
+        return due + [self._queues[name] for name in looks if not self._queues[name].has_session]
