@@ -55,6 +55,14 @@ groups:
           summary: "An operator paused {{ $labels.queue }} over an hour ago."
           runbook: docs/operations.md#oncewardleftpaused
 
+      - alert: OncewardScheduleLate
+        expr: max by (job) (onceward_schedule_late_seconds) > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A schedule of {{ $labels.job }} has a tick that no worker has enqueued."
+          runbook: docs/operations.md#oncewardschedulelate
+
       - alert: OncewardDeadLetters
         expr: max by (job, queue) (onceward_queue_messages{state="dead"}) > 0
         labels: {severity: warning}

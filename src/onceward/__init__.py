@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from onceward import mail as mail
     from onceward.admin import Admin as Admin
     from onceward.config import load_policies as load_policies
+    from onceward.config import load_schedules as load_schedules
     from onceward.config import load_subscriptions as load_subscriptions
     from onceward.config import load_transactions as load_transactions
     from onceward.destinations import Destination as Destination
@@ -34,7 +35,7 @@ else:
         globals(),
         {
             "admin": "Admin",
-            "config": "load_policies load_transactions load_subscriptions",
+            "config": "load_policies load_schedules load_transactions load_subscriptions",
             "destinations": "Destination",
             "destinations.mailer": "Mailer",
             "detect": "",

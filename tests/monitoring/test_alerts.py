@@ -40,6 +40,7 @@ TROUBLE = {
     "LongCall": ('queue_longest_call_seconds{queue="q"}', RISING),
     "DestinationDown": ('queue_paused{queue="q",by="destination"}', ON),
     "LeftPaused": ('queue_paused{queue="q",by="operator"}', ON),
+    "ScheduleLate": ("schedule_late_seconds{}", RISING),
     "DeadLetters": ('queue_messages{queue="q",state="dead"}', FIRST),
     "StuckKeys": ('queue_messages{queue="q",state="blocked"}', ON),
     "DeliveriesFailing": ('failed_attempts_total{queue="q"}', RISING),

@@ -11,6 +11,7 @@ from msgspec import Struct, structs
 
 from onceward.admin.grants import roles_of
 from onceward.admin.running import RunningCall, read_running
+from onceward.admin.schedules import TOO_LATE, summarise
 from onceward.admin.status import QueueStatus
 from onceward.admin.topics import read_topics
 from onceward.errors import SchemaError
@@ -78,6 +79,7 @@ def examine(
         "transactions": partial(_transactions, run, dialect),
         "queues": lambda: _queues(status(), read_running(run, None)),
         "topics": partial(_topics, run),
+        "schedules": partial(_schedules, run),
     }
     if role in ("producer", "worker"):  # Looking into other sessions is an operator's job.
         del checks["transactions"]
@@ -87,7 +89,10 @@ def examine(
             findings += check()
         except store.error as error:
             refused = _refused(name, error, store)
-            if name in ("queues", "topics") and unread & grants.needed("operator").keys():
+            if (
+                name in ("queues", "topics", "schedules")
+                and unread & grants.needed("operator").keys()
+            ):
                 refused = Finding("ok", name, "Not checked: that takes an operator's grants.")
             findings.append(refused)
     return [_naming(dialect.schema, finding) for finding in findings]
@@ -132,6 +137,7 @@ def _unchecked(check: str, why: str, dialect: Dialect) -> Finding:
         "grants",
         "queues",
         "topics",
+        "schedules",
     ):  # These need no more rights than a worker does.
         remedy = "Restore what is missing, or grant this user the rights to Onceward's tables."
     else:
@@ -249,3 +255,16 @@ def _topics(run: Run) -> Iterator[Finding]:
             text = f"{queue} subscribes to {name}, and has no worker."
             remedy = f"Start one, or run `onceward topics unsubscribe {shlex.quote(queue)} {word}`."
             yield Finding("warning", "topics", text, remedy)
+
+
+def _schedules(run: Run) -> Iterator[Finding]:
+    summary, see = summarise(run), "See which with `onceward schedules list`."
+    if summary.late > TOO_LATE:
+        text = f"A schedule's tick is {summary.late // 60:,.0f} min overdue."
+        yield Finding("error", "schedules", text, f"{see} Check that its worker runs.")
+    if count := summary.orphaned:
+        text = f"{count:,} orphaned schedule{'s' * (count != 1)}, which no running worker declares."
+        remedy = f"{see} If one has left the code, run `onceward schedules remove NAME`."
+        yield Finding("warning", "schedules", text, remedy)
+    elif summary.active and summary.late <= TOO_LATE:
+        yield Finding("ok", "schedules", "None is overdue or orphaned.")

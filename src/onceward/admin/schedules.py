@@ -42,6 +42,11 @@ class ScheduleStatus(Struct, frozen=True):
     # An operator has asked for a tick, which no worker has enqueued yet.
     requested: bool
 
+    @property
+    def timing(self) -> str:
+        """For people to read."""
+        return f"{self.cron} in {self.tz}" if self.cron else f"every {self.every:,.12g} s"
+
 
 class ScheduleSummary(Struct, frozen=True):
     """Each schedule counts once. An orphan that is paused counts as paused."""
@@ -49,8 +54,12 @@ class ScheduleSummary(Struct, frozen=True):
     active: int = 0
     paused: int = 0
     orphaned: int = 0
-    # How many seconds the most overdue of the active ones is.
+    # How many seconds the most overdue tick is, an orphan's too.
     late: float = 0.0
+
+    @property
+    def total(self) -> int:
+        return self.active + self.paused + self.orphaned
 
 
 class ScheduleAdmin:
@@ -123,29 +132,15 @@ class ScheduleAdmin:
 
 
 def summarise(run: Run) -> ScheduleSummary:
-    active = paused = orphaned = late = 0
-    for group in fetch(run, schedules.count_schedules(PAUSED)):
+    active = paused = orphaned = 0
+    for group in (groups := fetch(run, schedules.count_schedules(PAUSED))):
         paused += group.total - group.unpaused
         if group.declarer == AT_RUN_TIME or has_workers(run, group.declarer):
             active += group.unpaused
-            late = max(late, read_clock(run) - group.next_at)
         else:
             orphaned += group.unpaused
-    return ScheduleSummary(active, paused, orphaned, late / 1000)
-
-
-def troubles(summary: ScheduleSummary) -> Iterator[tuple[str, str, str]]:
-    """The kind, text and remedy of each, for `status` and `doctor`."""
-    if summary.late > TOO_LATE:
-        text = f"A schedule's tick is {summary.late // 60:,.0f} min overdue."
-        yield "late", text, "Start a worker, or see its log. `onceward schedules list` shows which."
-    if count := summary.orphaned:
-        text = f"No running worker declares {count:,} schedule{'s' * (count != 1)}."
-        remedy = (
-            "See which with `onceward schedules list`. Start its worker, or if it has left the "
-            "code, run `onceward schedules remove NAME`."
-        )
-        yield "orphaned", text, remedy
+    late = read_clock(run) - min(group.next_at for group in groups) if groups else 0
+    return ScheduleSummary(active, paused, orphaned, max(late, 0) / 1000)
 
 
 def _find(run: Run, name: Key) -> Schedule:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from onceward.cli import schedules as cli_schedules
 from onceward.cli import topics as cli_topics
 from onceward.cli.database import DbOption, open_briefly
 from onceward.cli.failures import explain, printable
@@ -16,7 +17,7 @@ from onceward.cli.times import parse_duration
 from onceward.errors import ConfigurationError
 
 if TYPE_CHECKING:
-    from onceward.admin import Admin, QueueStatus
+    from onceward.admin import Admin, QueueStatus, ScheduleSummary
     from onceward.cli.topics import Topics
 
     Queues = dict[str, QueueStatus]
@@ -62,22 +63,27 @@ def status(
                 _watch(Admin(database), as_json, interval)
             return
         admin = Admin(database)
-        queues, topics = admin.status(), admin.topics()
+        queues, topics, timed = admin.status(), admin.topics(), admin.schedules.summary()
     if not check:
-        _print(queues, topics, as_json)
+        _print(queues, topics, timed, as_json)
         return
-    alerts = [
-        {"queue": name, "check": kind, "text": text}
-        for name, queue in queues.items()
-        for kind, text in _alerts(queue, max_dead or 0, MAX_AGE if max_age is None else max_age)
-    ] + cli_topics.alerts(topics)
+    alerts = (
+        [
+            {"queue": name, "check": kind, "text": text}
+            for name, queue in queues.items()
+            for kind, text in _alerts(queue, max_dead or 0, MAX_AGE if max_age is None else max_age)
+        ]
+        + cli_topics.alerts(topics)
+        + cli_schedules.alerts(timed)
+    )
     if as_json:
-        emit_json({**_report(queues, topics), "alerts": alerts})
+        emit_json({**_report(queues, topics, timed), "alerts": alerts})
     else:
         lines = [printable("ALERT {0}: {2}".format(*alert.values())) for alert in alerts]
         emit("\n".join(lines) or "OK")
         _advise(queues)
         cli_topics.advise(topics)
+        cli_schedules.advise(timed)
     if alerts:
         raise typer.Exit(ALERT)
 
@@ -87,7 +93,7 @@ def _watch(admin: "Admin", as_json: bool, interval: float) -> None:
     while True:
         queues, topics, failure = None, {}, None
         try:
-            queues, topics = admin.status(), admin.topics()
+            queues, topics, timed = admin.status(), admin.topics(), admin.schedules.summary()
         except Exception as error:
             # Waiting mends an outage, but not a mistake.
             if isinstance(error, ConfigurationError) or not (failure := explain(error)):
@@ -98,20 +104,23 @@ def _watch(admin: "Admin", as_json: bool, interval: float) -> None:
         if queues is None:
             say(f"{now} Still trying. {failure}")
         elif as_json:
-            emit_json({"at": now, **_report(queues, topics)})
+            emit_json({"at": now, **_report(queues, topics, timed)})
         else:
             emit(now)
-            _print(queues, topics, as_json=False, advise=redraw)
+            _print(queues, topics, timed, as_json=False, advise=redraw)
         time.sleep(interval)
 
 
-def _report(queues: "Queues", topics: "Topics") -> dict[str, object]:
-    return {"queues": queues, **({"topics": topics} if topics else {})}
+def _report(queues: "Queues", topics: "Topics", timed: "ScheduleSummary") -> dict[str, object]:
+    in_use = {"topics": topics, "schedules": timed.total and timed}
+    return {"queues": queues} | {name: part for name, part in in_use.items() if part}
 
 
-def _print(queues: "Queues", topics: "Topics", as_json: bool, advise: bool = True) -> None:
+def _print(
+    queues: "Queues", topics: "Topics", timed: "ScheduleSummary", as_json: bool, advise: bool = True
+) -> None:
     if as_json:
-        emit_json(_report(queues, topics))
+        emit_json(_report(queues, topics, timed))
         return
     if queues:
         emit(_table(queues))
@@ -119,9 +128,12 @@ def _print(queues: "Queues", topics: "Topics", as_json: bool, advise: bool = Tru
         say("No queue has messages or workers.")
     if topics:
         emit("\n" + cli_topics.table(topics))
+    if timed.total:
+        emit("\n" + cli_schedules.line(timed))
     if advise:
         _advise(queues)
         cli_topics.advise(topics)
+        cli_schedules.advise(timed)
 
 
 def _table(queues: "Queues") -> str:

@@ -1,5 +1,10 @@
-"""Named policies and transaction settings, from a TOML or YAML file."""
+"""Named policies, transaction settings and schedules, from a TOML or YAML file."""
 
-from onceward.config.sections import load_policies, load_subscriptions, load_transactions
+from onceward.config.sections import (
+    load_policies,
+    load_schedules,
+    load_subscriptions,
+    load_transactions,
+)
 
-__all__ = ["load_policies", "load_subscriptions", "load_transactions"]
+__all__ = ["load_policies", "load_schedules", "load_subscriptions", "load_transactions"]

@@ -5,7 +5,7 @@ import pkgutil
 from collections.abc import Callable
 from functools import partial
 from os import PathLike
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, Unpack, cast, get_args
 
 from onceward import detect
 from onceward.config.reading import (
@@ -24,6 +24,7 @@ from onceward.config.reading import (
 from onceward.errors import ConfigurationError, InvalidMessage, unknown_name
 from onceward.message.topics import check_topic
 from onceward.retrying import CircuitBreaker, Detector, Policy, RetryBudget, backoff, retry
+from onceward.schedules.definition import Missed, Scheduling, define
 from onceward.transactions.options import Options, Settings
 
 T = TypeVar("T")
@@ -52,6 +53,11 @@ def load_subscriptions(path: str | PathLike[str]) -> dict[str, list[str]]:
     return _File(path).subscriptions
 
 
+def load_schedules(path: str | PathLike[str]) -> dict[str, dict[str, Any]]:
+    """A file's `schedules` section, by name, for `worker.schedule(name, **settings)`."""
+    return _File(path).schedules
+
+
 class _Named(dict[str, T]):
     def __missing__(self, name: str) -> T:
         raise KeyError(unknown_name("name", str(name), self))
@@ -60,12 +66,23 @@ class _Named(dict[str, T]):
 class _File:
     def __init__(self, path: str | PathLike[str]) -> None:
         with at(path):
-            names = ("budgets", "breakers", "policies", "transactions", "subscriptions")
+            names = (
+                "budgets",
+                "breakers",
+                "policies",
+                "transactions",
+                "schedules",
+                "subscriptions",
+            )
             self._sections = settings(read_file(path), dict.fromkeys(names, table))
             self.budgets = self._section("budgets", partial(_build, RetryBudget))
             self.breakers = self._section("breakers", partial(_build, CircuitBreaker))
             self.policies = self._section("policies", self._policy)
             self.transactions = self._section("transactions", self._transaction)
+            self.schedules = self._section("schedules", _schedule)
+            for name, options in self.schedules.items():
+                with at(f"schedules.{name}"):
+                    _check_schedule(name, **options)
             self.subscriptions = self._section("subscriptions", _topics)
 
     def _section(self, section: str, build: Callable[[object], T]) -> dict[str, T]:
@@ -119,6 +136,26 @@ def _topics(value: object) -> list[str]:
         raise ConfigurationError('Expected a list of topics, as in ["orders"].')
     try:
         return [check_topic(scalar(name)) for name in value]
+    except InvalidMessage as error:
+        raise ConfigurationError(str(error)) from None
+
+
+def _schedule(value: object) -> dict[str, Any]:
+    converters: dict[str, Converter] = {
+        **dict.fromkeys(("queue", "cron", "tz"), scalar),
+        "every": duration,
+        "payload": lambda payload: payload,
+        "headers": table,
+        "missed": lambda missed: choice(missed, get_args(Missed), "value"),
+    }
+    if "queue" not in (options := settings(value, converters)):
+        raise ConfigurationError("'queue' is missing. Add it.")
+    return options
+
+
+def _check_schedule(name: str, queue: str, **options: Unpack[Scheduling]) -> None:
+    try:
+        define(name, queue, options)
     except InvalidMessage as error:
         raise ConfigurationError(str(error)) from None
 

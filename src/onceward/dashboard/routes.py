@@ -4,10 +4,17 @@ from collections.abc import Callable
 from pathlib import Path
 
 from onceward.admin import Admin
-from onceward.dashboard import actions, pages
+from onceward.dashboard import actions, pages, schedules
 from onceward.dashboard.inputs import Given
 from onceward.dashboard.render import Done, Page, problem
-from onceward.errors import ConfigurationError, InvalidMessage, NotDead, NotFound, OncewardError
+from onceward.errors import (
+    ConfigurationError,
+    InvalidMessage,
+    NoSchedule,
+    NotDead,
+    NotFound,
+    OncewardError,
+)
 
 View = Callable[[Admin, Given], Page | Done]
 
@@ -20,6 +27,7 @@ PAGES: dict[str, View] = {
     "/dead": pages.dead,
     "/topics": pages.topics,
     "/message": pages.message,
+    "/schedules": schedules.page,
     "/mail": pages.mail,
     "/suppressions": pages.suppressions,
 }
@@ -29,6 +37,10 @@ ACTIONS: dict[str, View] = {
     "/stuck/retry": actions.retry_stuck,
     "/dead/retry": actions.retry_dead,
     "/dead/drop": actions.drop_dead,
+    "/schedules/pause": schedules.pause,
+    "/schedules/resume": schedules.resume,
+    "/schedules/fire": schedules.fire,
+    "/schedules/remove": schedules.remove,
     "/suppressions/add": actions.suppress,
     "/suppressions/remove": actions.unsuppress,
     "/topics/subscribe": actions.subscribe,
@@ -51,6 +63,8 @@ HEADERS = {
 def explain(error: Exception, *, changing: bool) -> Page:
     if isinstance(error, NotDead):
         return problem(409, "The list has changed", "Go back and reload it.", str(error))
+    if isinstance(error, NoSchedule):
+        return problem(404, "This schedule is not here", str(error))
     if isinstance(error, NotFound):
         return problem(404, "This message is not here", str(error))
     if isinstance(error, ConfigurationError | InvalidMessage):

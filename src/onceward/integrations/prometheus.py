@@ -16,7 +16,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from onceward import events
-from onceward.admin import Admin, QueueStatus, RunningCall, TopicStatus
+from onceward.admin import Admin, QueueStatus, RunningCall, ScheduleSummary, TopicStatus
 from onceward.errors import ConfigurationError
 from onceward.mail.outcomes import State
 from onceward.retrying import retry
@@ -143,7 +143,12 @@ class _Merged(Collector):
                 family = Metric(each.name, each.documentation, each.type, each.unit)
                 # The database's gauges stay the same series, whichever process has read them.
                 is_shared = each.name.startswith(
-                    ("onceward_queue_", "onceward_topic_", "onceward_database_")
+                    (
+                        "onceward_queue_",
+                        "onceward_topic_",
+                        "onceward_schedule_",
+                        "onceward_database_",
+                    )
                 )
                 if is_shared and each.name in merged:
                     continue
@@ -184,6 +189,8 @@ class _Metrics(Collector):
         self._dead = count("dead_letters", "Messages that died.", "queue")
         self._given_up = count("given_up", "Messages that an on_dead function took.", "queue")
         self._lag = spread("delivery_lag", "From enqueueing to delivery.", _LAGS, "queue")
+        self._ticks = count("ticks", "Ticks of schedules that were enqueued.", "queue")
+        self._missed = count("missed_ticks", "Times that a schedule left ticks out.", "queue")
         self._mail = count("mail_outcomes", "Attempts to reach a recipient.", "state")
         self._suppressed = count("mail_suppressions", "Addresses suppressed after failures.")
         # increase() cannot see the event that creates a series.
@@ -230,6 +237,10 @@ class _Metrics(Collector):
                 queue = self._queues.of(fields["queue"])
                 self._failed.labels(queue).inc()
                 self._given_up.labels(queue).inc()
+            case "schedule.fired" | "schedule.missed":
+                queue = self._queues.of(fields["queue"])
+                self._ticks.labels(queue).inc(event == "schedule.fired")
+                self._missed.labels(queue).inc(event == "schedule.missed")
             case "mail.outcome":
                 self._mail.labels(fields["state"]).inc()
             case "mail.suppressed":
@@ -246,7 +257,7 @@ class _Metrics(Collector):
                         metric.labels(queue)
 
 
-_Found = tuple[dict[str, QueueStatus], list[RunningCall], dict[str, TopicStatus]]
+_Found = tuple[dict[str, QueueStatus], list[RunningCall], dict[str, TopicStatus], ScheduleSummary]
 
 
 class _Reading:
@@ -267,7 +278,7 @@ class _Reading:
     def _read(self, admin: Admin) -> None:
         found = None
         try:
-            found = admin.status(), admin.running(), admin.topics()
+            found = admin.status(), admin.running(), admin.topics(), admin.schedules.summary()
         except Exception as error:
             log.warning("The queues could not be read for metrics: %s", type(error).__name__)
         self.expires = monotonic() + _CACHE_SECONDS
@@ -298,9 +309,10 @@ class _Gauges:
         found = reading.result()
         text = "Whether the queues could be read in time."
         yield GaugeMetricFamily("onceward_database_up", text, int(found is not None))
-        queues, calls, topics = found or ({}, [], {})
+        queues, calls, topics, schedules = found or ({}, [], {}, None)
         yield from self._describe(queues, calls)
         yield from self._describe_topics(topics)
+        yield from _describe_schedules(schedules) if schedules else ()
 
     def _describe(self, queues: dict[str, QueueStatus], calls: list[RunningCall]) -> list[Metric]:
         def gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
@@ -350,3 +362,12 @@ class _Gauges:
             queues.add_metric([topic, "unserved"], unserved)
             unheard.add_metric([topic], any(one.is_dropping for one in group))
         return [queues, unheard]
+
+
+def _describe_schedules(summary: ScheduleSummary) -> list[Metric]:
+    """With no label for each schedule, since there may be one for every customer."""
+    states = GaugeMetricFamily("onceward_schedule_states", "Schedules.", labels=["state"])
+    for state in ("active", "paused", "orphaned"):
+        states.add_metric([state], getattr(summary, state))
+    text = "How long the most overdue tick has waited to be enqueued."
+    return [states, GaugeMetricFamily("onceward_schedule_late_seconds", text, summary.late)]

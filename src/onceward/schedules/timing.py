@@ -85,8 +85,10 @@ def _check_cron(cron: object) -> str:
         )
     try:
         _next_match(text, "UTC", int(time()) // 86400 * 86400)
-    except (CronSimError, TypeError, AssertionError) as error:  # The last two for "5L/2" and such.
-        cause = error if isinstance(error, CronSimError) else "Bad step"
+    except ConfigurationError:
+        raise
+    except Exception as error:  # A few odd texts, such as "5#1/2", get past its own checks.
+        cause = error if isinstance(error, CronSimError) else "A mistake"
         raise ConfigurationError(f"{cause} in the cron text {cron!r}. {_EXAMPLE}.") from None
     return text
 
