@@ -93,3 +93,20 @@ def test_a_topic_with_no_subscriber_shows_until_it_has_one_or_is_pruned(
     monkeypatch.setattr("onceward.worker.topics._KEPT", 0.0)
     worker.run(until_idle=True)
     assert admin.topics() == {}
+
+
+@pytest.mark.by_url
+def test_a_transaction_that_subscribes_is_heard_though_another_got_there_first(db, pair):
+    if pair.store in ("sqlite", "mssql"):
+        pytest.skip("its writers do not read from a snapshot by default")
+    admin = onceward.Admin(db)
+
+    def work(tx):
+        tx.publish("other", 0)
+        tx.subscribe("search", "other")  # By now the snapshot is taken.
+        admin.subscribe("search", "orders")
+        assert not tx.subscribe("search", "orders")
+        tx.publish("orders", 1)
+
+    db.run(work, **{} if pair.store == "mongodb" else {"isolation": "repeatable read"})
+    testing.assert_enqueued(db, "search", 1, count=1)

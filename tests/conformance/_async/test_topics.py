@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from contextlib import suppress
+from inspect import iscoroutinefunction
 
 import pytest
 
@@ -23,6 +24,13 @@ def waiting(url):
     for message in messages(url):
         queues[message.queue].append(message.payload)
     return queues
+
+
+def lent_by(db, pair, backend):
+    """A function from `tx` to what `join` takes."""
+    if pair.store == "mongodb":
+        return lambda tx: tx.session
+    return AsyncLenders(db, pair, backend).within
 
 
 async def subscribe(tx, topic, *queues):
@@ -78,10 +86,7 @@ async def test_a_joined_transaction_publishes_and_subscribes(async_db, pair, bac
 
 
 async def test_tx_and_join_keep_one_order(async_db, pair, backend, url):
-    if pair.store == "mongodb":
-        within = lambda tx: tx.session  # noqa: E731
-    else:
-        within = AsyncLenders(async_db, pair, backend).within
+    within = lent_by(async_db, pair, backend)
 
     async def work(tx):
         await tx.subscribe("a", "orders")
@@ -125,10 +130,12 @@ async def test_ten_queues_take_no_more_round_trips_than_one(
         tx.publish_many(topic, [1, 2], dedupe=lambda _: next(numbers), delay=3600, priority=1)
 
     async def joined(tx, topic):
-        await join(AsyncLenders(async_db, pair, backend).within(tx)).publish(topic, 1)
+        await join(lent_by(db, pair, backend)(tx)).publish(topic, 1)
 
     numbers = iter(range(1000))
-    ways = [plain, with_options, *[joined] * (pair.store == "postgresql")]
+    # Elsewhere, an async `tx.connection` is a sync driver's.
+    joins = pair.store in ("postgresql", "mongodb") or not iscoroutinefunction(joined)
+    ways = [plain, with_options, *[joined] * joins]
     with FaultProxy(url) as proxy:
         async with async_open_db(proxy.url) as db:
 

@@ -3,6 +3,7 @@
 
 from collections import defaultdict
 from contextlib import suppress
+from inspect import iscoroutinefunction
 
 import pytest
 
@@ -24,6 +25,13 @@ def waiting(url):
     for message in messages(url):
         queues[message.queue].append(message.payload)
     return queues
+
+
+def lent_by(db, pair, backend):
+    """A function from `tx` to what `join` takes."""
+    if pair.store == "mongodb":
+        return lambda tx: tx.session
+    return Lenders(db, pair, backend).within
 
 
 def subscribe(tx, topic, *queues):
@@ -79,10 +87,7 @@ def test_a_joined_transaction_publishes_and_subscribes(db, pair, backend, url):
 
 
 def test_tx_and_join_keep_one_order(db, pair, backend, url):
-    if pair.store == "mongodb":
-        within = lambda tx: tx.session  # noqa: E731
-    else:
-        within = Lenders(db, pair, backend).within
+    within = lent_by(db, pair, backend)
 
     def work(tx):
         tx.subscribe("a", "orders")
@@ -126,10 +131,12 @@ def test_ten_queues_take_no_more_round_trips_than_one(
         tx.publish_many(topic, [1, 2], dedupe=lambda _: next(numbers), delay=3600, priority=1)
 
     def joined(tx, topic):
-        join(Lenders(db, pair, backend).within(tx)).publish(topic, 1)
+        join(lent_by(db, pair, backend)(tx)).publish(topic, 1)
 
     numbers = iter(range(1000))
-    ways = [plain, with_options, *[joined] * (pair.store == "postgresql")]
+    # Elsewhere, an async `tx.connection` is a sync driver's.
+    joins = pair.store in ("postgresql", "mongodb") or not iscoroutinefunction(joined)
+    ways = [plain, with_options, *[joined] * joins]
     with FaultProxy(url) as proxy:
         with open_db(proxy.url) as db:
 
