@@ -28,6 +28,7 @@ def moment(text):
         ("30 * * * *", "03-28T01:00+01", ["28 01:30+0100", "28 03:30+0200"]),
         ("30 2 * * *", "10-30T12:00+02", ["31 02:30+0200", "01 02:30+0100"]),
         ("30 2 * * *", "10-31T02:10+01", ["01 02:30+0100"]),
+        ("*/30 2 * 10 0L", "10-31T02:10+02", ["31 02:30+0200", "31 02:00+0100"]),
         ("@hourly", "10-31T01:30+02", ["31 02:00+0200", "31 02:00+0100", "31 03:00+0100"]),
     ],
 )
@@ -36,6 +37,23 @@ def test_each_change_of_daylight_saving_loses_and_repeats_no_tick(cron, begin, e
     for _ in expected:
         ticks.append(timing.after(ticks[-1], 0))
     assert [f"{timing.local(tick):%d %H:%M%z}" for tick in ticks[1:]] == expected
+
+
+@pytest.mark.parametrize(
+    ("tz", "day"),
+    [
+        *(("Europe/Paris", day) for day in ("03-27", "10-30")),
+        *(("America/Santiago", day) for day in ("04-03", "09-04")),  # It changes at midnight,
+        *(("Australia/Lord_Howe", day) for day in ("04-03", "10-02")),  # and this by half an hour.
+    ],
+)
+def test_a_wildcard_fires_whenever_the_wall_clock_matches(tz, day):
+    timing, begin = check_timing("*/20 0-3,23 * * *", None, tz), moment(f"2027-{day}T00:00+00:00")
+    moments = range(begin, begin + 2 * 86_400_000, 600_000)
+    clock = {each: timing.local(each) for each in moments}
+    ticks = [each for each, t in clock.items() if t.minute % 20 == 0 and t.hour in (0, 1, 2, 3, 23)]
+    for each in moments[: moments.index(ticks[-1])]:
+        assert timing.after(each, 0) == min(tick for tick in ticks if tick > each)
 
 
 @pytest.mark.parametrize("tz", ["Europe/Paris", "America/Santiago", "Australia/Lord_Howe"])
@@ -60,6 +78,7 @@ def test_the_latest_tick_is_the_one_that_stepping_reaches(cron, tz):
         ({"cron": "0 0 3 * * *"}, "has 6"),
         ({"cron": "0 0 30 2 *"}, "Bad day-of-month"),
         ({"cron": "0 0 */30 2 mon#5"}, "never fires"),
+        ({"cron": "*/30 2 * 3 0L", "tz": "Europe/Paris"}, "never fires"),
         ({"cron": "0 0 * * 5#1/2"}, "cron text"),
         ({"cron": "0 0 * * ²L"}, "cron text"),
         ({"cron": "@dayly"}, "@daily"),

@@ -16,7 +16,8 @@ from onceward.schedules.storing import read_clock
 from onceward.stores._sync.pool import Pool
 from onceward.stores.base import Refused
 from onceward.stores.operations.leases import leases, members
-from onceward.testing import enqueued
+from onceward.testing import FaultProxy, enqueued
+from tests.crew import Crew, keep_cutting
 from tests.support import running, wait_until
 
 pytestmark = pytest.mark.by_url
@@ -50,6 +51,17 @@ def dues(messages, name):
     return list(map(datetime.fromisoformat, found))
 
 
+def fewest_ticks(db, *names):
+    messages = enqueued(db)
+    return min(len(dues(messages, name)) for name in names)
+
+
+def assert_each_tick_once(db, name, every):
+    times = dues(enqueued(db), name)
+    assert {later - earlier for earlier, later in pairwise(times)} == {timedelta(seconds=every)}
+    assert times[-1] == Admin(db).schedules.get(name).last_tick
+
+
 def test_workers_with_wrong_clocks_enqueue_each_tick_once_and_never_early(db, run, monkeypatch):
     real = time.time
     monkeypatch.setattr(time, "time", lambda: real() + 7200)
@@ -59,14 +71,34 @@ def test_workers_with_wrong_clocks_enqueue_each_tick_once_and_never_early(db, ru
             worker = Worker(db)
             worker.schedule("declared", "events", every=0.1, missed="all")
             stack.enter_context(running(worker))
-        wait_until(lambda: len(dues(enqueued(db), "declared")) >= 10)
+        wait_until(lambda: fewest_ticks(db, "made", "declared") >= 10, 90)
         assert Admin(db).schedules.summary().active == 2
         assert list(Admin(db).status()) == ["events"]
     for name in ("made", "declared"):
-        times = dues(enqueued(db), name)
-        assert {later - earlier for earlier, later in pairwise(times)} == {timedelta(seconds=0.1)}
-        assert times[-1] == Admin(db).schedules.get(name).last_tick
-        assert times[-1].timestamp() <= read_clock(run) / 1000
+        assert_each_tick_once(db, name, 0.1)
+        assert Admin(db).schedules.get(name).last_tick.timestamp() <= read_clock(run) / 1000
+
+
+def test_no_tick_is_lost_or_repeated_through_cut_connections_and_kills(db, url, tmp_path):
+    """The crew's workers fire it, and nothing delivers its queue."""
+    db.run(lambda tx: tx.schedule("made", "ticks", every=0.05, missed="all"))
+    with ExitStack() as stack:
+        crew, through = stack.enter_context(Crew(url, tmp_path)), url
+        if not url.startswith("sqlite"):
+            proxy = stack.enter_context(FaultProxy(url))
+            through = proxy.url
+        for _ in range(2):
+            before, worker = fewest_ticks(db, "made"), crew.start(through)
+            wait_until(lambda: fewest_ticks(db, "made") > before, 90)  # noqa: B023
+            if through != url:
+                last = keep_cutting(proxy)
+                wait_until(lambda: last.fired, 90)  # noqa: B023
+            before = fewest_ticks(db, "made")
+            wait_until(lambda: fewest_ticks(db, "made") > before, 90)  # noqa: B023
+            worker.kill()
+            worker.wait()
+    db.run(lambda tx: tx.schedule("made", "ticks", every=0.05, missed="all"))  # Awaits its lock.
+    assert_each_tick_once(db, "made", 0.05)
 
 
 def test_a_commit_that_is_sent_again_or_arrives_late_enqueues_nothing(db, run):

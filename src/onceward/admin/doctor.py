@@ -132,13 +132,8 @@ def _naming(schema: str | None, finding: Finding) -> Finding:
 
 
 def _unchecked(check: str, why: str, dialect: Dialect) -> Finding:
-    if check in (
-        "schema",
-        "grants",
-        "queues",
-        "topics",
-        "schedules",
-    ):  # These need no more rights than a worker does.
+    # These need no more rights than a worker does.
+    if check in ("schema", "grants", "queues", "topics", "schedules"):
         remedy = "Restore what is missing, or grant this user the rights to Onceward's tables."
     else:
         remedy = f"This check needs {dialect.part(Advice).privilege}."

@@ -90,4 +90,7 @@ def digest_of(data: bytes) -> str:
 def is_tick(key: str | None, headers: str | None) -> bool:
     if not (key and headers and key.startswith(KEY_PREFIX)):
         return False
-    return f'"schedule":{msgspec.json.encode(key.removeprefix(KEY_PREFIX)).decode()}' in headers
+    try:
+        return bool(json.loads(headers)["schedule"] == key.removeprefix(KEY_PREFIX))
+    except (ValueError, LookupError, TypeError):  # It may have died of damaged headers.
+        return False

@@ -1,12 +1,11 @@
 """Enqueues the ticks that are due at a given time. It reads no clock, and holds no lock."""
 
+import json
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 from zlib import crc32
-
-import msgspec
 
 from onceward import events
 from onceward.message.ids import LANES, new_id
@@ -17,7 +16,6 @@ from onceward.schedules.timing import as_datetime
 from onceward.stores.base import Refused
 from onceward.stores.calls import AnyCall, Run, fetch_all
 from onceward.stores.operations.schedules import ASKED, AT_RUN_TIME, Schedule, schedules
-from onceward.stores.operations.transactions import outbox
 
 log = logging.getLogger("onceward.worker")
 
@@ -25,6 +23,8 @@ log = logging.getLogger("onceward.worker")
 _TOO_LATE = 60_000
 # About how many ticks go in one commit, when missed="all" has many to make up.
 _MAX_TICKS = 500
+# Seconds in which a rival's commit should end, and more for each of its schedules.
+_RIVAL_COMMIT, _RIVAL_STEP = 0.02, 0.003
 
 
 class Tick(NamedTuple):
@@ -39,7 +39,9 @@ class _Step(NamedTuple):
 
     row: Schedule
     ticks: list[Tick]
-    calls: list[AnyCall]
+    move: AnyCall
+    # For each tick, its values in `enqueue_ticks`.
+    messages: list[tuple[str, str, int, str, str, bytes]]
     has_missed: bool
 
 
@@ -59,9 +61,9 @@ class Firing:
         return min(fetch_all(run, calls), default=None)
 
     def fire(
-        self, run: Run, now: int, wait: Callable[[], object] = lambda: None
+        self, run: Run, now: int, wait: Callable[[float], object] = lambda _: None
     ) -> Iterator[list[Tick]]:
-        """Yields the ticks of each commit, until none is due. `wait` gives a rival a moment."""
+        """Yields the ticks of each commit, until none is due. `wait` sleeps, for a rival."""
         # Turns of rows: those of a commit that was refused, and those left for the next call.
         contested: set[int] = set()
         passed: set[int] = set()
@@ -77,7 +79,7 @@ class Firing:
                     yield _commit(run, steps, now)
                 except Refused:
                     contested = {step.row.turn for step in steps}
-                    wait()
+                    wait(_RIVAL_COMMIT + _RIVAL_STEP * len(steps))
 
     def _due(self, run: Run, now: int, passed: set[int]) -> list[Schedule]:
         limit = PAGE + len(passed)
@@ -106,12 +108,13 @@ def _step(row: Schedule, now: int, most: int) -> _Step:
     lane, payload = crc32(key.encode()) % LANES, bytes(row.payload)
     ticks = [Tick(row.name, row.queue, new_id(lane), due) for due in times]
     last_at = max([row.last_at, *times])
-    calls = [moving(row._replace(next_at=next_at, due_at=next_at, last_at=last_at))]
+    move, messages = moving(row._replace(next_at=next_at, due_at=next_at, last_at=last_at)), []
     for tick in ticks:
         own = {"schedule": row.name, "due": settings.timing.local(tick.due).isoformat()}
-        headers = msgspec.json.encode(settings.headers | own).decode()
-        calls.append(outbox.enqueue_one(row.queue, headers, lane, tick.id, key, payload))
-    return _Step(row, ticks, calls, has_missed)
+        # In ASCII: a header that the database's encoding lacks would fail every schedule's commit.
+        headers = json.dumps(settings.headers | own)
+        messages.append((row.queue, headers, lane, tick.id, key, payload))
+    return _Step(row, ticks, move, messages, has_missed)
 
 
 def _times(row: Schedule, settings: Settings, now: int, most: int) -> tuple[list[int], int, bool]:
@@ -130,8 +133,11 @@ def _times(row: Schedule, settings: Settings, now: int, most: int) -> tuple[list
 
 def _commit(run: Run, steps: list[_Step], now: int) -> list[Tick]:
     """A repeat after a lost reply is refused, as is a rival's: the turns have changed."""
-    run(unchanged([step.row for step in steps]), *[call for step in steps for call in step.calls])
-    for row, ticks, _, has_missed in steps:
+    calls = [unchanged([step.row for step in steps]), *(step.move for step in steps)]
+    if messages := [message for step in steps for message in step.messages]:
+        calls.append(schedules.enqueue_ticks(*map(list, zip(*messages, strict=True))))
+    run(*calls)
+    for row, ticks, _, _, has_missed in steps:
         about = {"schedule": row.name, "queue": row.queue}
         if has_missed:
             events.emit("schedule.missed", **about, since=as_datetime(row.next_at))

@@ -1,5 +1,6 @@
 """When a schedule's ticks fall."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
 from time import time
@@ -13,6 +14,7 @@ from onceward.message.timing import MAX_DELAY
 from onceward.retrying import Duration, seconds
 
 _SHORTEST = 0.01
+_YEARS_SEARCHED = 50
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -63,7 +65,8 @@ def check_timing(cron: object, every: Duration | None, tz: object) -> Timing:
     if (cron is None) == (every is None):
         raise ConfigurationError('A schedule takes one of cron= and every=, such as cron="@daily".')
     if every is None:
-        return Timing(_check_cron(cron), _check_zone("UTC" if tz is None else tz))
+        zone = _check_zone("UTC" if tz is None else tz)
+        return Timing(_check_cron(cron, zone), zone)
     if tz is not None:
         raise ConfigurationError("every= counts seconds in any zone. Drop tz=, or use cron=.")
     if not _SHORTEST <= (interval := seconds(every, "every")) <= MAX_DELAY:
@@ -71,7 +74,7 @@ def check_timing(cron: object, every: Duration | None, tz: object) -> Timing:
     return Timing(every=round(interval * 1000))
 
 
-def _check_cron(cron: object) -> str:
+def _check_cron(cron: object, tz: str) -> str:
     if not isinstance(cron, str) or len(cron) > 1000:
         raise ConfigurationError(f"cron= is text of up to 1,000 characters. {_EXAMPLE}.")
     text = " ".join(cron.lower().split())
@@ -84,7 +87,7 @@ def _check_cron(cron: object) -> str:
             f"Cron text has five fields, and {cron!r} has {count}. {_EXAMPLE}, or use every=."
         )
     try:
-        _next_match(text, "UTC", int(time()) // 86400 * 86400)
+        _next_match(text, tz, int(time()) // 86400 * 86400)
     except ConfigurationError:
         raise
     except Exception as error:  # A few odd texts, such as "5#1/2", get past its own checks.
@@ -116,8 +119,30 @@ def _zone(name: str) -> tzinfo:
 
 @lru_cache(1024)  # Many schedules share their text, and so fall due together.
 def _next_match(cron: str, tz: str, after: int) -> int:
-    for match in CronSim(_NICKNAMES.get(cron, cron), datetime.fromtimestamp(after, _zone(tz))):
-        # In the hour that repeats, cronsim offers a fixed time again that has passed already.
-        if match.timestamp() > after:
-            return int(match.timestamp())
+    text, start = _NICKNAMES.get(cron, cron), datetime.fromtimestamp(after, _zone(tz))
+    is_fixed = not any(field.startswith("*") for field in text.split()[:2])
+    for match in _fixed_times(text, start) if is_fixed else _wall_times(text, start):
+        if match > after:  # In the hour that repeats, cronsim offers a time that has passed.
+            return int(match)
     raise ConfigurationError(f"The cron text {cron!r} never fires. Check its day and month.")
+
+
+def _fixed_times(text: str, start: datetime) -> Iterator[float]:
+    """cronsim moves a time that does not exist to the end of its gap, and repeats none."""
+    return (match.timestamp() for match in CronSim(text, start))
+
+
+def _wall_times(text: str, start: datetime) -> Iterator[float]:
+    """Each moment at which the clock matches. cronsim misses some at a half-hour shift."""
+    repeating = timedelta(seconds=start.replace(fold=1).timestamp() - start.timestamp())
+    again: list[float] = []
+    for match in CronSim(text, start.replace(tzinfo=None) - repeating):
+        first, second = (match.replace(tzinfo=start.tzinfo, fold=n).timestamp() for n in (0, 1))
+        while again and again[0] < first:
+            yield again.pop(0)
+        if first < second:
+            again.append(second)
+        if first <= second:  # Otherwise it is in a gap.
+            yield first
+        elif match.year > start.year + _YEARS_SEARCHED:
+            return

@@ -3,7 +3,7 @@
 from typing import NamedTuple, Protocol
 
 from onceward.stores.calls import Call, calls_of
-from onceward.stores.records import Name
+from onceward.stores.records import Id, Lane, Name
 
 # The declarer of a schedule that a transaction made.
 AT_RUN_TIME = ""
@@ -91,6 +91,17 @@ class Schedules(Protocol):
 
     def require_turns(self, names: list[Name], turns: list[int], count: int) -> Call[None]:
         """Locks them. Refused, without waiting, if any has another turn or is locked already."""
+
+    def enqueue_ticks(
+        self,
+        queues: list[Name],
+        headers: list[str],
+        lanes: list[Lane],
+        ids: list[Id],
+        keys: list[Name],
+        payloads: list[bytes],
+    ) -> Call[None]:
+        """As `enqueue`, with a queue and headers for each message."""
 
     def delete_schedule(self, name: Name, declarer: Name) -> Call[int]:
         """A row if it was there."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from random import random
 from time import monotonic, sleep
 
 from onceward.schedules.declaring import Declarations
@@ -17,8 +17,8 @@ from onceward.worker.queue.session import Shared
 
 _POLL = 1.0
 _STORE_EVERY = 30.0
-# For a rival's commit to end.
-_MOMENT = 0.02
+# Spreads the workers' timers, so that most find a tick fired, and need not be refused it.
+_JITTER = 0.015
 
 
 class Ticker:
@@ -75,8 +75,8 @@ class Ticker:
             if had_timer:  # Another worker was quicker, and the tick may be in one of our lanes.
                 self._notify(None)
             self._has_timer = due_at - now < _POLL * 1000
-            return min((due_at - now + 1) / 1000, _POLL)
-        has_fired = self._deliver(self._firing.fire(run, now, partial(sleep, _MOMENT)))
+            return min((due_at - now + 1) / 1000 + _JITTER * random(), _POLL)
+        has_fired = self._deliver(self._firing.fire(run, now, sleep))
         self._notify(None)
         is_stuck = not has_fired and due_at == self._fired_for
         self._fired_for = due_at
@@ -90,7 +90,7 @@ class Ticker:
                 self._notify(queue)
             if queues and self._connections.dialect.offers(Notifications):
                 with suppress(Exception):  # Other workers poll as well.
-                    self._connections.pool.run(*map(notifications.wake, queues))
+                    self._connections.pool.run(notifications.wake_all(list(queues)))
             if self._connections.stopping:
                 break
         return has_fired

@@ -1,16 +1,27 @@
 """The operations on schedules that are not plain."""
 
+from typing import Any
+from uuid import uuid4
+
 from onceward.stores.base import Refused
 from onceward.stores.calls import Rows
 from onceward.stores.mongodb._async.context import AsyncContext, Document, reads, writes
+from onceward.stores.mongodb._async.producer import append
 
 
 @writes
 async def require_turns(db: AsyncContext, names: list[str], turns: list[int], count: int) -> None:
-    """The writes that follow it conflict with any that this snapshot does not show."""
     ids = await db.values("schedules", "_id", {"name": {"$in": names}, "turn": {"$in": turns}})
     if len(ids) != count or await db.locked("schedules", ids):
         raise Refused
+    # Only a write that changes a document locks it. A rival is then refused before it writes any.
+    await db.update("schedules", {"_id": {"$in": ids}}, locked_by=uuid4().hex)
+
+
+@writes
+async def enqueue_ticks(db: AsyncContext, *columns: list[Any]) -> None:
+    fields = ("queue", "headers", "lane", "id", "key", "payload")
+    await append(db, [dict(zip(fields, tick, strict=True)) for tick in zip(*columns, strict=True)])
 
 
 @reads

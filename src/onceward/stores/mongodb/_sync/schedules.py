@@ -1,17 +1,28 @@
 # Generated from ../_async/schedules.py by scripts/generate_sync.py.
 """The operations on schedules that are not plain."""
 
+from typing import Any
+from uuid import uuid4
+
 from onceward.stores.base import Refused
 from onceward.stores.calls import Rows
 from onceward.stores.mongodb._sync.context import Context, Document, reads, writes
+from onceward.stores.mongodb._sync.producer import append
 
 
 @writes
 def require_turns(db: Context, names: list[str], turns: list[int], count: int) -> None:
-    """The writes that follow it conflict with any that this snapshot does not show."""
     ids = db.values("schedules", "_id", {"name": {"$in": names}, "turn": {"$in": turns}})
     if len(ids) != count or db.locked("schedules", ids):
         raise Refused
+    # Only a write that changes a document locks it. A rival is then refused before it writes any.
+    db.update("schedules", {"_id": {"$in": ids}}, locked_by=uuid4().hex)
+
+
+@writes
+def enqueue_ticks(db: Context, *columns: list[Any]) -> None:
+    fields = ("queue", "headers", "lane", "id", "key", "payload")
+    append(db, [dict(zip(fields, tick, strict=True)) for tick in zip(*columns, strict=True)])
 
 
 @reads

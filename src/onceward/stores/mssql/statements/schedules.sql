@@ -25,3 +25,9 @@ $insert_schedule;
 -- name: delete_schedule
 $lock_schedule;
 delete from onceward_schedules where name = :name and declarer = :declarer returning 1;
+
+-- name: enqueue_ticks
+insert into onceward_messages with (rowlock) (enqueued_at, queue, headers, lane, id, key, payload)
+select @now, queue, headers, lane, id, key, payload
+from $each(ticks, :queues as queue, :headers as headers, :lanes as lane, :ids as id, :keys as key, :payloads as payload)
+order by number;
