@@ -44,6 +44,12 @@ EXERCISED = [
     rf"^Deaths .* {SOME} messages rejected",
     rf"^Delays .* {SOME} delayed messages",
     rf"^Reserved .* {SOME} confirmed, {SOME} cancelled",
+    rf"^Cancels .* {SOME} returned True and {SOME} False",
+    rf"^Debounces .* {SOME} replaced",
+    rf"^Ticks .* {SOME} ticks",
+    rf"^Priorities .* {SOME} messages of 2",
+    rf"^Topics .* {SOME} copies for 2",
+    rf"^Given up .* {SOME} messages",
 ]
 ORMS = [rf" {name} {SOME} and {SOME}" for name in ("sqlalchemy", "async-sqlalchemy", "django")]
 
@@ -56,7 +62,7 @@ ORMS = [rf" {name} {SOME} and {SOME}" for name in ("sqlalchemy", "async-sqlalche
 def test_every_promise_holds_through_faults(store, faults, also):
     code, output = torture(store, f"--messages 3000 --faults {faults}")
     assert code == 0, output
-    assert len(re.findall(r"^[\w ]+ held: ", output, re.MULTILINE)) == 18, output
+    assert len(re.findall(r"^[\w ]+ held: ", output, re.MULTILINE)) == 24, output
     for pattern in EXERCISED + also:
         assert re.search(pattern, output, re.MULTILINE), output
 

@@ -1,11 +1,14 @@
 """The application's own tables, and dumps of them through the raw driver."""
 
 import json
-from time import monotonic_ns
+from datetime import datetime
+from time import monotonic_ns, time
 
 from tests.backends import backend_of
 from torture.plan import ACCOUNTS, DISTANT, DOOMED, OPENING_BALANCE, QUEUES
 
+# Queues whose messages no producer lists in its history.
+_APART = ("holds", "ticks")
 _TRANSFER = ("name", "stamp", "source", "target", "amount")
 
 
@@ -47,37 +50,59 @@ def transfer(plan, tx, name, stamp, source, target, amount):
 
 
 def undelivered(url):
-    """How many messages should still go out."""
+    """How many messages should still go out, apart from ticks, which never end."""
     backend = backend_of(url)
     # Messages move only from each of these tables to the next, so this order misses none.
     headers = backend.rows("onceward_delayed", "headers")
-    waiting = backend.count("onceward_messages")
-    keys = backend.rows("onceward_parked", "key")
+    waiting = sum(queue != "ticks" for (queue,) in backend.rows("onceward_messages", "queue"))
+    keys = [
+        key for queue, key in backend.rows("onceward_parked", "queue", "key") if queue != "ticks"
+    ]
     delayed = sum(DISTANT not in str(text) for (text,) in headers)
-    return delayed + waiting + sum(not (key or "").startswith(DOOMED) for (key,) in keys)
+    return delayed + waiting + sum(not (key or "").startswith(DOOMED) for key in keys)
+
+
+def name_of(queue, id, headers):
+    """What the checker knows a message as. Nobody is told the id of a copy or a tick."""
+    if "topic" in headers:
+        return f"{queue}/{headers['label']}"
+    if queue == "ticks":
+        return f"tick@{datetime.fromisoformat(headers['due']).timestamp():.3f}@{str(id)[-12:]}"
+    return id
 
 
 def tables(url):
-    """Only while nothing changes them, since each is read on its own."""
+    """Each is read on its own, so only while nothing but ticks, which move no money, goes on."""
     rows = backend_of(url).rows
+
+    def messages(table, *more):
+        return [
+            (queue, name_of(queue, id, json.loads(headers or "{}")), *rest)
+            for queue, id, headers, *rest in rows(table, "queue", "id", "headers", *more)
+        ]
+
     stored = {
-        "delayed": rows("onceward_delayed", "queue", "id"),
-        "waiting": rows("onceward_messages", "queue", "id"),
+        "delayed": messages("onceward_delayed"),
+        "waiting": messages("onceward_messages"),
         # With a column that no index has, since an index may list a row that the table has lost.
-        "parked": [row[:3] for row in rows("onceward_parked", "queue", "id", "dead", "attempts")],
+        "parked": [row[:3] for row in messages("onceward_parked", "dead", "attempts")],
     }
     return {
         "accounts": rows("accounts", "_id", "balance"),
         "transfers": rows("transfers", *_TRANSFER),
         "mail": rows("onceward_mail", "recipient", "state", "doubts"),
-        "holds": [row[1] for table in stored.values() for row in table if row[0] == "holds"],
-    } | {name: [row[1:] for row in table if row[0] != "holds"] for name, table in stored.items()}
+        **{
+            q: [row[1] for table in stored.values() for row in table if row[0] == q] for q in _APART
+        },
+    } | {name: [row[1:] for row in table if row[0] not in _APART] for name, table in stored.items()}
 
 
 def dump(plan, url):
     settings = {
         "opening_balance": OPENING_BALANCE,
         "lease": plan.lease,
+        "tick_every": plan.tick_every,
+        "time": time(),
         "one_writer": plan.store == "sqlite",
         "batch_sizes": {name: each["batch"] for name, each in QUEUES.items() if "batch" in each},
     }

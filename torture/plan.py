@@ -9,6 +9,7 @@ ACCOUNTS = 200
 OPENING_BALANCE = 1000
 # In leases: how long the run may make no progress before the checker gets what there is.
 PATIENCE = 45
+TOPIC = "news"
 # The queues with handlers, and their options. The checker knows "ledger..." to be transactional.
 QUEUES = {
     "plain": {},
@@ -19,7 +20,13 @@ QUEUES = {
     "slow": {"concurrency": 1},
     "batch-slow": {"batch": 3, "concurrency": 1},
     "ledger-slow": {"transactional": True, "concurrency": 1},
+    "heard": {"topics": [TOPIC]},
+    "ledger-heard": {"topics": [TOPIC], "transactional": True, "concurrency": 2},
+    # These have an on_dead function that moves money. The plain handler gets only what it rejects.
+    "ledger-last": {"transactional": True, "concurrency": 2},
+    "ledger-last-plain": {"concurrency": 2},
 }
+SUBSCRIBERS = [queue for queue, options in QUEUES.items() if "topics" in options]
 SLOTS = 2
 # Handlers always reject these keys, and the operator leaves them dead.
 DOOMED = "doomed-"
@@ -44,6 +51,10 @@ class Plan:
         """Queues that get a message now and then, and share a worker's few slots."""
         # An emulated MongoDB takes seconds to create a queue's lanes.
         return [f"quiet-{number}" for number in range(3 if self.store == "mongodb" else 36)]
+
+    @property
+    def tick_every(self):
+        return max(1, round(self.lease))
 
     def marker(self, name):
         """A file whose existence tells the other processes something."""

@@ -1,6 +1,5 @@
 """Producers move money, and enqueue messages and mail in the same transaction."""
 
-import asyncio
 import time
 from contextlib import asynccontextmanager, closing, suppress
 from random import Random
@@ -33,7 +32,7 @@ class Producer:
             return None
 
     async def sleep(self, seconds):
-        await result_of((asyncio if self._interface.is_async else time).sleep(seconds))
+        await self._interface.sleep(seconds)
 
     async def _run(self, request, hold, raises):
         history = self._history

@@ -2,8 +2,12 @@
 
 import math
 
+from onceward.stores.operations import transactions as operations
 from onceward.stores.records import Member
+from onceward.transactions import delayed
+from onceward.transactions._async import producer as async_producer
 from onceward.transactions._async.receipts import AsyncReceipts
+from onceward.transactions._sync import producer
 from onceward.transactions._sync.receipts import Receipts
 from onceward.worker.lease import Lease
 from onceward.worker.queue.delivery import Delivery
@@ -54,6 +58,23 @@ def claims():
     Delivery.list_claims = lambda self: [c for c in list_claims(self) if c.lease == self.lease]
 
 
-SAFEGUARDS = {"receipts": receipts, "fencing": fencing, "parking": parking, "claims": claims}
+def cancel():
+    """`cancel` answers for the message that it found, and not for the one that it deleted."""
+    cancellation = delayed.cancellation
+
+    def by_sight(queue, name):
+        found = delayed._as_id(name) and (yield operations.delayed.find_delayed(name))
+        return (yield from cancellation(queue, name)) or bool(found)
+
+    producer.cancellation = async_producer.cancellation = by_sight
+
+
+SAFEGUARDS = {each.__name__: each for each in (receipts, fencing, parking, claims, cancel)}
 # The promise that rests on each.
-PROMISES = {"receipts": "Once", "fencing": "Effects", "parking": "In order", "claims": "Claims"}
+PROMISES = {
+    "receipts": "Once",
+    "fencing": "Effects",
+    "parking": "In order",
+    "claims": "Claims",
+    "cancel": "Cancels",
+}

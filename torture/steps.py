@@ -1,18 +1,22 @@
 """What a producer's transaction does.
 
-A feature joins the run as one more function in `STEPS`, and a judge in `checker/features.py`.
+A feature joins the run as one more function in `STEPS`, and a judge in `checker/`.
 """
 
+from collections import deque
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from random import Random
 from time import monotonic_ns
 
 from onceward import mail
 from torture.interfaces.url import Undo, result_of
-from torture.plan import ACCOUNTS, DISTANT, DOOMED
+from torture.plan import ACCOUNTS, DISTANT, DOOMED, SUBSCRIBERS, TOPIC
 
 _KEYS = 500
 _FEW_KEYS = 20
+# What this process may yet cancel, as (when it is due, id, id or name).
+_cancellable = deque(maxlen=4)
 
 
 class OnPurpose(Exception):
@@ -32,6 +36,11 @@ class Attempt:
         self.deeds = []
         self._messages = 0
 
+    @property
+    def label(self):
+        """Of its next message."""
+        return f"{self.stamp}:{self._messages}"
+
     def chance(self, share):
         return self.random.random() < share
 
@@ -41,7 +50,7 @@ class Attempt:
 
     def enqueue(self, queue, key, fate="fine", seconds=0, **options):
         """`fate` is what the handler does with it, after so many `seconds`."""
-        payload = [f"{self.stamp}:{self._messages}", fate, seconds]
+        payload = [self.label, fate, seconds]
         due = [f"due={monotonic_ns() + int(options['delay'] * 1e9)}"] if "delay" in options else []
         id = self.interface.enqueue(self.tx, queue, payload, key=key, **options)
         self.note_message(queue, key, id, *due)
@@ -60,10 +69,11 @@ class Attempt:
 
     @property
     def deliveries(self):
-        """How many messages handlers will get through, if it commits."""
-        return sum(
-            deed[0][0] != "+" and deed[0] != "mail" and "undone" not in deed for deed in self.deeds
-        )
+        """About how many messages handlers will get through, if it commits."""
+        deeds = [deed for deed in self.deeds if "undone" not in deed and deed[0] != "mail"]
+        made = [deed for deed in deeds if deed[0][0] != "+" and not deed[1].startswith("doc-")]
+        cancelled = sum(deed[0] == "+cancel" and "True" in deed for deed in deeds)
+        return sum(len(deed[0].split("|")) for deed in made) - cancelled
 
 
 async def plain_messages(attempt):
@@ -124,6 +134,70 @@ async def delayed_messages(attempt):
         attempt.enqueue("plain", key, delay=30 * 86400, headers={DISTANT: "yes"})
 
 
+async def cancellable_message(attempt):
+    if attempt.chance(0.4):
+        delay, label = attempt.plan.lease * attempt.random.uniform(0.05, 0.6), attempt.label
+        due, key = monotonic_ns() + int(delay * 1e9), attempt.random.choice(attempt.keys)
+        options = {"at": datetime.now(UTC) + timedelta(seconds=delay), "key": key}
+        options |= {"name": label} if attempt.chance(0.5) else {}
+        id = attempt.interface.enqueue(attempt.tx, "plain", [label, "fine", 0], **options)
+        attempt.note_message("plain", key, id, f"due={due}")
+        _cancellable.append((due, id, options.get("name", id)))
+
+
+async def cancellation(attempt):
+    """Of an earlier transaction's message, if possible just as it falls due."""
+    if _cancellable and attempt.chance(0.7):
+        due, id, name = _cancellable.popleft()
+        wait = (due - monotonic_ns()) / 1e9 + attempt.random.uniform(-0.01, 0.005)
+        if 0 < wait < 0.15:
+            await attempt.interface.sleep(wait)
+        asked = monotonic_ns()
+        answer = await result_of(attempt.interface.cancel(attempt.tx, "plain", name))
+        attempt.deeds.append(["+cancel", id, str(answer), str(asked)])
+
+
+async def edits(attempt):
+    """Each name is also its messages' key."""
+    if attempt.chance(0.4):
+        name, lease = f"doc-{attempt.random.randrange(_FEW_KEYS // 2)}", attempt.plan.lease
+        options = {"key": name, "name": name, "delay": 0.4 * lease, "max_delay": lease}
+        due = f"due={monotonic_ns()}"  # `max_delay` may bring it forward to any time after now.
+        id = attempt.interface.enqueue(attempt.tx, "plain", [attempt.label, "fine", 0], **options)
+        attempt.note_message("plain", name, id, due)
+
+
+async def prioritised_message(attempt):
+    """It can have no key, so a header gives the checker one that no other message has."""
+    if attempt.chance(0.4):
+        queue, level = attempt.random.choice(["plain", "ledger"]), attempt.random.choice([-5, 10])
+        key, payload = (
+            f"priority{level}@{attempt.label}",
+            [attempt.label, _any_fate(attempt.random), 0],
+        )
+        options = {"priority": level, "headers": {"key": key}}
+        attempt.note_message(
+            queue, key, attempt.interface.enqueue(attempt.tx, queue, payload, **options)
+        )
+
+
+async def publications(attempt):
+    key = f"k{attempt.random.randrange(_FEW_KEYS // 4)}"
+    for _ in range(2 * attempt.chance(0.2)):
+        label, fate = attempt.label, "flaky" if attempt.chance(0.05) else "fine"
+        options = {"key": key, "headers": {"label": label}}
+        attempt.interface.publish(attempt.tx, TOPIC, [label, fate, 0], **options)
+        attempt.note_message("|".join(SUBSCRIBERS), key, label)
+
+
+async def hopeless_messages(attempt):
+    if attempt.chance(0.15):
+        key = f"k{attempt.random.randrange(_FEW_KEYS // 4)}"
+        attempt.enqueue("ledger-last-plain", key, "hopeless")
+        for fate in attempt.random.sample(["hopeless", "fine"], 2):
+            attempt.enqueue("ledger-last", key, fate)
+
+
 async def savepoints(attempt, depth=1):
     """Each holds a transfer and messages, and perhaps another savepoint or the confirmation."""
     if not attempt.interface.savepoints or depth > 2 or not attempt.chance(0.4):
@@ -138,6 +212,7 @@ async def savepoints(attempt, depth=1):
             await savepoints(attempt, depth + 1)
             await confirmation(attempt)
             await delayed_messages(attempt)
+            await publications(attempt)
             if attempt.chance(0.5):
                 for deed in attempt.deeds[first:]:
                     deed.append("undone")
@@ -159,6 +234,12 @@ async def one_mail(attempt):
 
 
 STEPS = [
+    cancellation,
+    cancellable_message,
+    edits,
+    prioritised_message,
+    publications,
+    hopeless_messages,
     delayed_messages,
     savepoints,
     plain_messages,

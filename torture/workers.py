@@ -1,6 +1,5 @@
 """Workers record each call of their handlers."""
 
-import asyncio
 import os
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -16,8 +15,7 @@ from onceward.worker import engine
 from onceward.worker.connections import Connections
 from onceward.worker.execution.executor import Executor
 from onceward.worker.queue import reader, session
-from torture import forks
-from torture.interfaces.url import result_of
+from torture import bank, forks
 from torture.plan import ACCOUNTS, DOOMED, QUEUES, SLOTS
 from torture.producers import produce_in_child
 
@@ -42,9 +40,20 @@ class Handlers:
     async def ledger(self, tx, given):
         with self._call(given) as (messages, stamp):
             await self._take_time(messages)
-            accounts = Random(stamp).sample(range(ACCOUNTS, 2 * ACCOUNTS), 2)
             for message in messages:
-                await self._interface.transfer(tx, message.id, stamp, *accounts, 1)
+                await self._transfer(tx, message, stamp, 1)
+
+    async def give_up(self, tx, message, error):
+        with self._record([message]) as stamp:
+            self._history.write("giving-up", f"{message.id} {stamp}")
+            await self._transfer(tx, message, stamp, 1)
+
+    async def tick(self, tx, message):
+        await self._transfer(tx, message, monotonic_ns(), 0)
+
+    def _transfer(self, tx, message, stamp, amount):
+        accounts = Random(stamp).sample(range(ACCOUNTS, 2 * ACCOUNTS), 2)
+        return self._interface.transfer(tx, _name_of(message), stamp, *accounts, amount)
 
     async def settle(self, message):
         hold, action = message.headers["hold"], message.headers["action"]
@@ -55,13 +64,21 @@ class Handlers:
         """Takes a message or a batch."""
         messages = given if isinstance(given, list) else [given]
         self._check_dam(messages)
-        text = " ".join(f"{m.id} {m.key} {m.payload[0]} {m.attempt}" for m in messages)
+        with self._record(messages) as stamp:
+            yield messages, stamp
+            self._meet_fates(messages)
+
+    @contextmanager
+    def _record(self, messages):
+        text = " ".join(
+            f"{_name_of(m)} {m.key or m.headers['key']} {m.payload[0]} {m.attempt}"
+            for m in messages
+        )
         # A slot is a session's thread, or one of the places that its tasks take turns in.
         slots = (f"{_session.get()}.{get_ident()}.{place}" for place in count())
         self._busy.add(slot := next(slot for slot in slots if slot not in self._busy))
         try:
-            yield messages, self._history.write("call", f"{slot} {text}")
-            self._meet_fates(messages)
+            yield self._history.write("call", f"{slot} {text}")
         except BaseException:
             self._history.write("failed", slot)
             raise
@@ -79,7 +96,7 @@ class Handlers:
     async def _take_time(self, messages):
         for message in messages:
             for pause in self._pauses(message):
-                await result_of((asyncio.sleep if self._interface.is_async else sleep)(pause))
+                await self._interface.sleep(pause)
                 self._check_dam(messages)
 
     def _pauses(self, message):
@@ -96,10 +113,16 @@ class Handlers:
             fate = message.payload[1]
             if fate == "flaky" and message.attempt < 3:
                 raise Flaky
+            if fate == "hopeless":
+                self._history.write("hopeless", message.id)
             unmended = fate == "dead" and not self._plan.marker(message.id).exists()
-            if unmended or message.key.startswith(DOOMED):
+            if unmended or fate == "hopeless" or (message.key or "").startswith(DOOMED):
                 self._history.write("rejected", message.id)
                 raise onceward.Reject("on purpose")
+
+
+def _name_of(message):
+    return bank.name_of(message.queue, message.id, message.headers)
 
 
 def work(plan, board, history, url, number, interface_class, smtp_url):
@@ -120,10 +143,14 @@ def work(plan, board, history, url, number, interface_class, smtp_url):
     for queue, options in QUEUES.items():
         handler = handlers.ledger if options.get("transactional") else handlers.plain
         options = {"retry": policy, "concurrency": plan.concurrency} | options
+        if "-last" in queue:
+            options["on_dead"] = interface.function(handlers.give_up)
         worker.handler(queue, **options)(interface.function(handler))
     for queue in plan.quiet:
         worker.handler(queue, retry=policy)(interface.function(handlers.plain))
     worker.handler("holds", retry=policy, concurrency=1)(interface.function(handlers.settle))
+    worker.handler("ticks", retry=policy, transactional=True)(interface.function(handlers.tick))
+    worker.schedule("pulse", "ticks", every=plan.tick_every, missed="all")
     worker.relay("mail", smtp_url, retry=policy, concurrency=2)
     worker.run()
 

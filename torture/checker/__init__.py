@@ -1,6 +1,6 @@
 """Judges a run from its histories and its dumps alone. Imports nothing from Onceward."""
 
-from torture.checker import claims, effects, features, order, promises, rewinds
+from torture.checker import claims, effects, features, later, order, promises, rewinds
 from torture.checker.evidence import Evidence
 
 _JUDGES = [
@@ -22,6 +22,12 @@ _JUDGES = [
     features.batches,
     features.delays,
     features.reservations,
+    later.cancels,
+    later.debounces,
+    later.ticks,
+    later.priorities,
+    later.topics,
+    later.last_failures,
 ]
 
 

@@ -21,6 +21,7 @@ class Tables:
         self.dead = {id for id, is_dead in dump["parked"] if is_dead}
         self.stored = self.delayed | {id for id, *_ in dump["waiting"] + dump["parked"]}
         self.reservations = set(dump["holds"])
+        self.ticks = set(dump.get("ticks", ()))
         self.mail = {to: (state, doubts or 0) for to, state, doubts in dump["mail"]}
 
     def has_committed(self, attempt):

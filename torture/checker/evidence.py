@@ -4,7 +4,7 @@ import json
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, count
 from math import inf
 from typing import NamedTuple
 
@@ -81,6 +81,11 @@ class Message:
     def transactional(self):
         return self.queue.startswith("ledger")
 
+    @property
+    def is_edit(self):
+        """Whether it has a name, its key, under which a later message may replace it."""
+        return self.key.startswith("doc-")
+
 
 @dataclass(slots=True, eq=False)
 class Call:
@@ -131,6 +136,17 @@ class Evidence:
 
     def committed_in(self, tables):
         return [m for m in self.committed if tables.has_committed(m.attempt)]
+
+    def cancelled_in(self, tables):
+        return {
+            id
+            for attempt, (id, answer, _), undone in self.deeds["cancel"]
+            if answer == "True" and not undone and tables.has_committed(attempt)
+        }
+
+    def removable_in(self, tables):
+        """The ids of those that the application may have removed. `later.py` judges them."""
+        return self.cancelled_in(tables) | {m.id for m in self.committed if m.is_edit}
 
     def eras_between(self, start, end):
         return [era for era in self.eras if start <= era.end and era.start <= end]
@@ -187,8 +203,11 @@ class Evidence:
             self.rewinds.append((int(start), end))
 
     def _attempt(self, request, stamp, enqueued, *deeds):
-        """A deed is `queue,key,id` or `+kind,field...`, and may end in `due=time` and `undone`."""
-        attempt = Attempt(request, int(stamp), int(enqueued))
+        """A deed is `queue,key,id` or `+kind,field...`, and may end in `due=time` and `undone`.
+
+        A published message names its subscribers as `queue|queue`, and each copy is `queue/id`.
+        """
+        attempt, places = Attempt(request, int(stamp), int(enqueued)), count()
         attempt.committed = any(era.closing.has_committed(attempt) for era in self.eras)
         for text in deeds:
             undone = text.endswith(",undone")
@@ -198,14 +217,19 @@ class Evidence:
                 continue
             key, id, *delay = fields
             due = int(delay[0].removeprefix("due=")) if delay else None
-            message = Message(id, kind, key, attempt, len(attempt.messages), undone, due)
-            earlier = self.messages.get(id)
-            if not (earlier and earlier.committed):
-                self.messages[id] = message
-            elif message.committed:
-                self.reused.append(id)
-            attempt.messages.append(message)
+            index = next(places)
+            for queue in kind.split("|"):
+                own_id = id if queue == kind else f"{queue}/{id}"
+                self._add(Message(own_id, queue, key, attempt, index, undone, due))
         return attempt
+
+    def _add(self, message):
+        earlier = self.messages.get(message.id)
+        if not (earlier and earlier.committed):
+            self.messages[message.id] = message
+        elif message.committed:
+            self.reused.append(message.id)
+        message.attempt.messages.append(message)
 
     def _call(self, process, time, previous, fields):
         """Four fields for each message: its id, key, payload and attempt."""

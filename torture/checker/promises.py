@@ -42,10 +42,11 @@ def together(evidence):
     unknown = [*evidence.strangers, *stored - evidence.messages.keys()]
     violations = [f"{id} exists, and no committed transaction enqueued it" for id in unknown]
     violations += [f"{id} is the id of two committed messages" for id in evidence.reused]
+    removable = set().union(*(evidence.removable_in(era.closing) for era in evidence.eras))
     for message in evidence.messages.values():
         exists = bool(message.calls) or message.id in stored
         exists = exists or (message.queue == "mail" and message.key in evidence.accepted)
-        if exists != message.committed:
+        if exists != message.committed and (exists or message.id not in removable):
             what = "exists, but did not commit" if exists else "committed, but never existed"
             violations.append(f"{message.id} of {message.attempt.request} {what}")
     violations += [
@@ -68,8 +69,9 @@ def kept(evidence):
     violations = {
         f"{message.id} is neither delivered nor stored"
         for era in evidence.eras
+        for excused in [era.closing.stored | evidence.removable_in(era.closing)]
         for message in evidence.committed_in(era.closing)
-        if message.id not in era.closing.stored and not is_delivered(message, era.closing)
+        if message.id not in excused and not is_delivered(message, era.closing)
     }
     delivered = sum(is_delivered(message, evidence.final) for message in evidence.committed)
     examined = f"{delivered:,} delivered, {len(evidence.final.stored):,} still stored"

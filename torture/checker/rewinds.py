@@ -20,7 +20,7 @@ def rewinds(evidence):
         ]
         # Workers had finished with these, so a later call cannot be of a copy that one still held.
         returned = era.opening.stored - before.closing.stored
-        calls = {}
+        calls, excused = {}, era.closing.stored | evidence.removable_in(era.closing)
         for message in evidence.committed_in(era.closing):
             if message.transactional or message.queue == "mail":
                 continue  # Their effects are counted.
@@ -29,7 +29,7 @@ def rewinds(evidence):
                 calls[message] = during
             elif message.id in era.opening.stored:
                 done = any(call.done for call in during)
-                if not done and message.id not in era.closing.stored:
+                if not done and message.id not in excused:
                     violations.append(f"the {era.cause} kept {message.id}, and nobody delivered it")
                 if message.id not in returned or not during:
                     continue

@@ -52,6 +52,12 @@ class Django(Url):
     def enqueue(self, tx, queue, payload, **options):
         return self._integration.enqueue(queue, payload, **options)
 
+    def publish(self, tx, topic, payload, **options):
+        self._integration.publish(topic, payload, **options)
+
+    def cancel(self, tx, queue, name):
+        return self._integration.cancel(queue, name)
+
     def sql_savepoint(self, tx, name):
         return savepoint_by(connection.cursor().execute, name)
 

@@ -7,6 +7,7 @@ suspends, and `at_once` runs them with no event loop.
 import asyncio
 import inspect
 import math
+import time
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import onceward
@@ -84,6 +85,15 @@ class Url:
 
     def enqueue(self, tx, queue, payload, **options):
         return tx.enqueue(queue, payload, **options)
+
+    def publish(self, tx, topic, payload, **options):
+        tx.publish(topic, payload, **options)
+
+    def cancel(self, tx, queue, name):
+        return tx.cancel(queue, name)
+
+    def sleep(self, seconds):
+        return result_of((asyncio if self.is_async else time).sleep(seconds))
 
     def tx_savepoint(self, tx, name):
         return entered(tx.savepoint())
