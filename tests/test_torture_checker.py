@@ -360,3 +360,65 @@ def test_the_checker_excuses_what_a_restore_lost_and_brought_back(tmp_path):
 )
 def test_the_checker_excuses_no_more_than_a_restore_did(tmp_path, promise, file, old, new):
     assert promise in violated(tmp_path, doctored(REWOUND, file, old, new))
+
+
+# `x` is cancelled, `v2` replaces `v1`, `p` has a priority, `n` is published, and `g` is given up.
+LATER = doctored(
+    extended(
+        SOUND,
+        {
+            "transfers": paid(
+                *(("one", 1), ("two", 2), ("g", 1120 * MS)),
+                *(("tick@8.000@a", 0), ("tick@9.000@b", 0), ("tick@10.000@c", 0)),
+            )
+        },
+        producer0="""
+            begin 1000 one plain
+            attempt 1000 one 1 1000000000 plain,c,x,due=1100000000 plain,doc-1,v1,due=1 s|t,k,n
+            returned 1001 1
+            begin 1010 two plain
+            attempt 1010 two 2 1010000000 +cancel,x,True,1 plain,doc-1,v2,due=1 +more
+            returned 1011 2""".replace("+more", "plain,priority1@,p ledger-last,k,g"),
+        worker1="""
+            call 1100 4 v2 doc-1 2:0 1
+            done 1101 4
+            call 1102 4 p priority1@ 2:1 1
+            done 1103 4
+            call 1104 4 s/n k 1:2 1
+            done 1105 4
+            call 1106 4 t/n k 1:2 1
+            done 1107 4
+            call 1110 4 g k 2:2 1
+            hopeless 1110 g
+            failed 1111 4
+            call 1120 4 g k 2:2 1
+            giving-up 1120 g 1120000000
+            done 1121 4""",
+    ),
+    *("dump", '"lease": 1', '"lease": 1, "tick_every": 1, "time": 11'),
+)
+
+
+def test_the_checker_accepts_cancels_edits_ticks_copies_and_last_failures(tmp_path):
+    assert violated(tmp_path, LATER) == set()
+
+
+@pytest.mark.parametrize(
+    ("promise", "file", "old", "new"),
+    [
+        ("Cancels", "worker1", "done 1121 4", "done 1121 4\n call 1122 4 x c 1:0 1"),
+        ("Cancels", "dump", '"delayed": []', '"delayed": [["x"]]'),
+        ("Kept", "producer0", "x,True", "x,False"),
+        ("Debounces", "worker1", "v2 doc-1 2:0", "v1 doc-1 1:1"),
+        ("Ticks", "dump", "tick@9.000@b", "other"),
+        ("Ticks", "dump", "tick@10.000@c", "tick@9.000@c"),
+        ("Ticks", "dump", "tick@10.000@c", "tick@9.000@b"),
+        ("Ticks", "dump", '"time": 11', '"time": 99'),
+        ("Priorities", "worker1", "done 1103", "failed 1103"),
+        ("Topics", "worker1", "done 1107", "failed 1107"),
+        ("Given up", "dump", f'["g", {1120 * MS}', f'["g", {1110 * MS}'),
+        ("Given up", "dump", '"waiting": []', '"waiting": [["g"]]'),
+    ],
+)
+def test_the_checker_judges_each_of_them(tmp_path, promise, file, old, new):
+    assert promise in violated(tmp_path, doctored(LATER, file, old, new))

@@ -54,7 +54,7 @@ class Plan:
 
     @property
     def tick_every(self):
-        return max(1, round(self.lease))
+        return round(self.lease / 2, 2)
 
     def marker(self, name):
         """A file whose existence tells the other processes something."""

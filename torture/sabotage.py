@@ -2,6 +2,7 @@
 
 import math
 
+from onceward.schedules import firing
 from onceward.stores.operations import transactions as operations
 from onceward.stores.records import Member
 from onceward.transactions import delayed
@@ -69,7 +70,12 @@ def cancel():
     producer.cancellation = async_producer.cancellation = by_sight
 
 
-SAFEGUARDS = {each.__name__: each for each in (receipts, fencing, parking, claims, cancel)}
+def ticks():
+    """A worker enqueues a tick without checking that no other has."""
+    firing.unchanged = lambda rows: operations.receipts.clock()
+
+
+SAFEGUARDS = {each.__name__: each for each in (receipts, fencing, parking, claims, cancel, ticks)}
 # The promise that rests on each.
 PROMISES = {
     "receipts": "Once",
@@ -77,4 +83,5 @@ PROMISES = {
     "parking": "In order",
     "claims": "Claims",
     "cancel": "Cancels",
+    "ticks": "Ticks",
 }

@@ -6,7 +6,7 @@ import pytest
 
 import onceward
 from onceward import ConfigurationError, Worker
-from onceward.testing import Clock, drain, enqueued
+from onceward.testing import Clock, drain, enqueued, reset
 
 pytestmark = pytest.mark.by_url
 HOUR = 3600
@@ -73,6 +73,24 @@ def test_a_handler_runs_at_its_own_time_and_delays_or_cancels_from_then(db, cloc
     clock.advance(3.5 * HOUR)
     assert drained(worker) == ["first", "again", "again"]
     assert hours == [1, 2, 3]
+
+
+def test_each_tick_comes_in_its_turn_from_when_its_schedule_was_made(db, clock, worker):
+    start = datetime(clock.now().year + 2, 1, 1, 0, 10, tzinfo=UTC)
+    clock.advance(start)
+    worker.schedule("declared", "events", cron="0 */2 * * *", payload="cron")
+    send(db, "delayed", delay=2.5 * HOUR)
+    clock.advance(HOUR)
+    db.run(lambda tx: tx.schedule("made", "events", every=2 * HOUR, payload="every", missed="skip"))
+    clock.advance(4.5 * HOUR)
+    seen = [(m.payload, m.headers.get("due", "")[11:16]) for m in drain(worker)]
+    assert seen == [
+        *(("cron", "02:00"), ("delayed", ""), ("every", "03:10")),
+        *(("cron", "04:00"), ("every", "05:10")),
+    ]
+    assert drained(worker) == []
+    reset(db)
+    assert onceward.Admin(db).schedules.list() == []
 
 
 def test_a_reservation_expires_and_an_error_leaves_the_clock_where_it_was(db, clock):

@@ -10,6 +10,7 @@ from cronsim import CronSim, CronSimError
 from msgspec import Struct
 
 from onceward.errors import ConfigurationError, unknown_name
+from onceward.message import timing
 from onceward.message.timing import MAX_DELAY
 from onceward.retrying import Duration, seconds
 
@@ -58,7 +59,8 @@ def as_datetime(moment: int) -> datetime:
 
 
 def milliseconds(unix_time: float) -> int:
-    return int(unix_time * 1000)
+    """Of a reading of the database's clock, plus what a test has advanced its own by."""
+    return int((unix_time + timing.ahead) * 1000)
 
 
 def check_timing(cron: object, every: Duration | None, tz: object) -> Timing:

@@ -59,21 +59,21 @@ class Clock:
             self._note_arrivals(view)
             self._move_to(view, self._ahead + step)
 
-    def _relive(self, view: Database, stop: Callable[[], None], waits: list[float]) -> None:
+    def _relive(self, view: Database, stop: Callable[[], list[float]]) -> None:
         """Go back to the start, and stop at each moment when something was enqueued or fell due.
 
         So a handler runs at its message's time, and what it delays or cancels counts from then.
-        Each `stop` fills `waits` with the seconds until what is not due yet.
+        Each `stop` returns the seconds until what is not due yet.
         """
         end = self._ahead
         self._note_arrivals(view)
         try:
             self._move_to(view, 0)
-            stop()
+            waits = stop()
             while self._ahead < end:
                 self._note_arrivals(view)
                 self._move_to(view, min([end, *(self._ahead + _past(wait) for wait in waits)]))
-                stop()
+                waits = stop()
         finally:
             self._move_to(view, end)
 

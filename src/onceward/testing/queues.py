@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import Context
 from datetime import date
+from functools import partial
 from numbers import Number
 from typing import Any
 from unittest.mock import ANY
@@ -39,6 +40,7 @@ from onceward.stores.operations.contents import (
 from onceward.stores.operations.transactions import delayed as delayed_messages
 from onceward.testing.clock import Clock
 from onceward.testing.orms import django_wrapper, view_of
+from onceward.testing.ticks import Ticks
 from onceward.testing.topics import subscribe_in_time, unheard_hint
 from onceward.transactions import AsyncDatabase, Database, Transaction
 from onceward.worker import Worker
@@ -119,7 +121,9 @@ def drain(
     A relay runs only if its queue is named, since it sends to a real destination. An on_dead
     function gets an error that would not be retried, or with `last_attempt` any error.
     """
+    scheduled_at = worker._scheduled_at
     worker._discover()
+    worker._scheduled_at = scheduled_at  # What it has found only now was in the code all along.
     for queue in set(queues) - worker._handlers.keys():
         raise ConfigurationError(unknown_name("handler for", queue, worker._handlers))
     handlers = {
@@ -163,9 +167,14 @@ def drain(
                 deliver(table, row)
         raise AssertionError(f"The handlers still enqueue more after {_MAX_ROUNDS:,} rounds.")
 
+    def stop(ticks: Ticks) -> list[float]:
+        ticks.fire()
+        deliver_due()
+        return waits + ticks.wait()  # Only now, since a handler may have changed a schedule.
+
     with view_of(worker._db) as view, _calling(worker, handlers) as call:
         if clock:
-            clock._relive(view, deliver_due, waits)
+            clock._relive(view, partial(stop, Ticks(worker, view)))
         else:
             deliver_due()
     return handled

@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar, Unpack
 
 from onceward.destinations import Destination, open_destination
 from onceward.errors import ConfigurationError, unknown_name
+from onceward.message import timing
 from onceward.message.outgoing import Key, check_queue
 from onceward.retrying import Duration, seconds
 from onceward.retrying.functions import name_of
@@ -46,6 +47,8 @@ class Worker:
         self._handlers: dict[str, Handler] = {}
         self._sources: list[TableSource] = []
         self._schedules: dict[str, Definition] = {}
+        # How far a test's clock was ahead when the last was declared.
+        self._scheduled_at = 0.0
         self._engine: Engine | None = None
         self._stop_early = self._has_run = False
 
@@ -113,7 +116,7 @@ class Worker:
     def schedule(self, name: Key, queue: str, **options: Unpack[Scheduling]) -> None:
         """Enqueue a message on `queue` at each tick, once among all the workers that declare it."""
         self._check_not_running()
-        definition = define(name, queue, options)
+        definition, self._scheduled_at = define(name, queue, options), timing.ahead
         if self._schedules.setdefault(definition.name, definition).digest != definition.digest:
             raise ConfigurationError(
                 f"There is a schedule named {definition.name!r} already. Give each its own name."

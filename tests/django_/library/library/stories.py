@@ -54,12 +54,14 @@ def archiving():
 def waiting():
     later = Worker(database())
     later.handler("later", on_dead=lambda tx, message, error: enqueue("refunds", 1))(refuse)
+    later.handler("ticks")(lambda message: None)
+    later.schedule("twice", "ticks", every=1500)
     with Clock(database()) as clock:
         with transaction.atomic():
             enqueue("later", 1, delay=3600)
         assert drain(later) == []
         clock.advance(3600)
-        assert len(drain(later)) == 1
+        assert [message.queue for message in drain(later)] == ["ticks", "ticks", "later"]
     assert [message.queue for message in enqueued(database())] == ["refunds"]
 
 
