@@ -90,7 +90,7 @@ def test_each_tick_comes_in_its_turn_from_when_its_schedule_was_made(db, clock, 
     ]
     assert drained(worker) == []
     reset(db)
-    assert onceward.Admin(db).schedules.list() == []
+    assert list(onceward.Admin(db).schedules.list()) == []
 
 
 def test_a_reservation_expires_and_an_error_leaves_the_clock_where_it_was(db, clock):
