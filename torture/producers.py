@@ -2,6 +2,7 @@
 
 import time
 from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
 from random import Random
 from time import monotonic, monotonic_ns
 
@@ -10,37 +11,47 @@ from onceward import backoff
 from tests.backends import backend_of
 from torture import bank, forks
 from torture.interfaces.url import Url, entered, result_of
-from torture.steps import STEPS, Attempt, OnPurpose
+from torture.steps import STEPS, Attempt, OnPurpose, cancellation
 
 _COMMITS_OF_A_CHILD = 4
+# How long before a cancel its transaction begins, in seconds.
+_CANCEL_LEAD = 0.04
 
 
 class Producer:
     def __init__(self, interface, history, *, once=False):
         self._interface, self._history, self._once = interface, history, once
         self._plan = interface.plan
-        self.deliveries = 0
+        self.deliveries, self.to_cancel = 0, None
 
-    async def submit(self, request):
+    async def submit(self, request, steps=STEPS):
         """Whether it is known to have committed. None means that it may be asked for again."""
         random = Random(f"{self._plan.seed} {request} outside")
         raises = random.random() < 0.05
         try:
             async with self._reservation(random) as hold:
-                return await self._run(request, hold, raises)
+                return await self._run(request, steps, hold, raises)
         except _NotReserved:
             return None
+
+    async def cancel(self):
+        """What the last request left to cancel. Returns the change in deliveries to come."""
+        if not (target := self.to_cancel):
+            return 0
+        await self.sleep(max((target[0] - monotonic_ns()) / 1e9 - _CANCEL_LEAD, 0))
+        committed = await self.submit(f"c{monotonic_ns()}", [partial(cancellation, *target)])
+        return self.deliveries * bool(committed)
 
     async def sleep(self, seconds):
         await self._interface.sleep(seconds)
 
-    async def _run(self, request, hold, raises):
+    async def _run(self, request, steps, hold, raises):
         history = self._history
 
         async def function(tx):
             attempt = Attempt(self._interface, tx, request, hold)
-            await attempt.make(history, STEPS)
-            self.deliveries = attempt.deliveries
+            await attempt.make(history, steps)
+            self.deliveries, self.to_cancel = attempt.deliveries, attempt.to_cancel
             if raises:
                 raise OnPurpose
             return attempt.stamp
@@ -113,6 +124,8 @@ def produce(plan, board, history, url, number, interface_class):
                 continue
             board.requests[number] += 1
             board.committed[number] += producer.deliveries * bool(committed)
+            if committed:
+                board.committed[number] += await producer.cancel()
             await producer.sleep(board.pause.value)
 
     interface.complete(until_stopped())

@@ -3,7 +3,6 @@
 A feature joins the run as one more function in `STEPS`, and a judge in `checker/`.
 """
 
-from collections import deque
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from random import Random
@@ -15,8 +14,6 @@ from torture.plan import ACCOUNTS, DISTANT, DOOMED, SUBSCRIBERS, TOPIC
 
 _KEYS = 500
 _FEW_KEYS = 20
-# What this process may yet cancel, as (when it is due, id, id or name).
-_cancellable = deque(maxlen=4)
 
 
 class OnPurpose(Exception):
@@ -35,6 +32,8 @@ class Attempt:
         # What it did, for the history: a list of fields for each message and each other deed.
         self.deeds = []
         self._messages = 0
+        # When to cancel which message, and by what id or name.
+        self.to_cancel = None
 
     @property
     def label(self):
@@ -136,25 +135,23 @@ async def delayed_messages(attempt):
 
 async def cancellable_message(attempt):
     if attempt.chance(0.4):
-        delay, label = attempt.plan.lease * attempt.random.uniform(0.05, 0.6), attempt.label
+        delay, label = attempt.plan.lease * attempt.random.uniform(0.1, 0.4), attempt.label
         due, key = monotonic_ns() + int(delay * 1e9), attempt.random.choice(attempt.keys)
         options = {"at": datetime.now(UTC) + timedelta(seconds=delay), "key": key}
         options |= {"name": label} if attempt.chance(0.5) else {}
         id = attempt.interface.enqueue(attempt.tx, "plain", [label, "fine", 0], **options)
         attempt.note_message("plain", key, id, f"due={due}")
-        _cancellable.append((due, id, options.get("name", id)))
+        # Half are cancelled at once, and the rest just as they fall due.
+        at = (due + int(attempt.random.uniform(-15e6, 5e6))) * attempt.chance(0.5)
+        attempt.to_cancel = (at, id, options.get("name", id))
 
 
-async def cancellation(attempt):
-    """Of an earlier transaction's message, if possible just as it falls due."""
-    if _cancellable and attempt.chance(0.7):
-        due, id, name = _cancellable.popleft()
-        wait = (due - monotonic_ns()) / 1e9 + attempt.random.uniform(-0.01, 0.005)
-        if 0 < wait < 0.15:
-            await attempt.interface.sleep(wait)
-        asked = monotonic_ns()
-        answer = await result_of(attempt.interface.cancel(attempt.tx, "plain", name))
-        attempt.deeds.append(["+cancel", id, str(answer), str(asked)])
+async def cancellation(at, id, name, attempt):
+    """The only step of a request that follows the one that enqueued the message."""
+    await attempt.interface.sleep(max(at - monotonic_ns(), 0) / 1e9)
+    asked = monotonic_ns()
+    answer = await result_of(attempt.interface.cancel(attempt.tx, "plain", name))
+    attempt.deeds.append(["+cancel", id, str(answer), str(asked)])
 
 
 async def edits(attempt):
@@ -234,8 +231,6 @@ async def one_mail(attempt):
 
 
 STEPS = [
-    cancellation,
-    cancellable_message,
     edits,
     prioritised_message,
     publications,
@@ -249,4 +244,5 @@ STEPS = [
     quiet_messages,
     confirmation,
     one_mail,
+    cancellable_message,
 ]
