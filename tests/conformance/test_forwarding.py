@@ -6,6 +6,7 @@ import pytest
 
 import onceward
 from onceward.destinations import open_destination
+from onceward.testing import enqueued
 from tests.support import deliver
 
 pytestmark = pytest.mark.by_url
@@ -29,3 +30,14 @@ def test_messages_arrive_whole_and_a_repeat_is_dropped_even_after_delivery(db, u
         destination.deliver(sent)
         assert deliver(url) == sent[3:]
         destination.close()
+
+
+def test_a_message_keeps_its_priority(db, url, tmp_path):
+    with onceward.Database(f"sqlite:///{tmp_path / 'spool.db'}") as spool:
+        spool.migrate()
+        spool.run(lambda tx: [tx.enqueue("events", n, priority=n) for n in (-1, 0, 1)])
+        sent, worker = enqueued(spool), onceward.Worker(spool)
+        worker.relay("events", url)
+        worker.run(until_idle=True)
+    assert [(message.payload, message.priority) for message in sent] == [(1, 1), (0, 0), (-1, -1)]
+    assert enqueued(db) == sent

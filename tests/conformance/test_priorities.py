@@ -9,14 +9,14 @@ from contextlib import ExitStack
 import pytest
 
 import onceward
-from onceward import Admin, Reject, Worker, backoff, testing
+from onceward import Admin, Reject, Unavailable, Worker, backoff, testing
 from onceward.admin import QueueStatus
 from onceward.message.precedence import STREAK
 from onceward.worker.execution import slots
 from onceward.worker.execution._async import grouping as async_grouping
 from onceward.worker.execution._async import runner as async_runner
 from onceward.worker.execution._sync import grouping, runner
-from onceward.worker.queue import reader
+from onceward.worker.queue import gate, reader
 from tests.crew import Crew
 from tests.support import running, wait_until, work_until_idle
 
@@ -38,9 +38,8 @@ def fill(db, priority, messages, queue="events"):
     return db.run(lambda tx: tx.enqueue_many(queue, [priority] * messages, priority=priority))
 
 
-def waits_in(worker, priority):
-    feeds = worker._engine._executor.families["events"].feeds
-    return any(feed.chains for feed in feeds if feed.priority == priority)
+def feeds_of(worker):
+    return worker._engine._executor.families["events"].feeds
 
 
 def test_the_highest_goes_first_and_the_lower_take_every_eighth_turn(db, slow_calls):
@@ -89,7 +88,7 @@ def test_a_reset_starts_next_behind_a_full_buffer(db, slow_calls, monkeypatch, k
     with running(worker):
         wait_until(lambda: seen)
         fill(db, 10, 1)
-        wait_until(lambda: waits_in(worker, 10))
+        wait_until(lambda: any(feed.priority and feed.chains for feed in feeds_of(worker)))
         released.set()
         wait_until(lambda: 10 in seen)
     assert seen == [0, 10]
@@ -151,8 +150,7 @@ def test_workers_that_all_stepped_aside_come_back_for_the_highest_first(db, back
         permits.acquire(timeout=60)
 
     def are_aside():
-        families = [worker._engine._executor.families["events"] for worker in workers]
-        feeds = [feed for family in families for feed in family.feeds]
+        feeds = [feed for worker in workers for feed in feeds_of(worker)]
         return len(feeds) == 4 and all(feed.wakes_when_free for feed in feeds)
 
     def has_owned_lanes():
@@ -184,6 +182,28 @@ def test_a_killed_worker_loses_no_priority(db, url, backend, tmp_path):
         crew.start()
         crew.wait_until_drained()
     assert sorted(backend.values("effects")) == list(range(30))
+
+
+@by_url
+def test_every_priority_goes_on_once_one_finds_the_destination_back(db, monkeypatch):
+    monkeypatch.setattr(gate, "_PROBE_BACKOFF", lambda _: 3600)
+    fill(db, 0, 1), fill(db, 10, 1)
+    seen, is_back, worker = [], threading.Event(), Worker(db)
+
+    @worker.handler("events")
+    def handle(message):
+        seen.append(message.priority)
+        if not is_back.is_set():
+            raise Unavailable("down")
+
+    with running(worker):
+        wait_until(lambda: len(seen) == 2 and Admin(db).status()["events"].paused == "down")
+        assert list(Admin(db).status()) == ["events"]
+        [lowest] = [feed for feed in feeds_of(worker) if not feed.priority]
+        wait_until(lambda: all(feed.gate.paused for feed in feeds_of(worker)))
+        is_back.set()
+        lowest.gate.probe_now()
+        wait_until(lambda: seen[2:] == [0, 10])
 
 
 @by_url

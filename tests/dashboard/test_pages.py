@@ -189,3 +189,10 @@ def test_running_calls_show_on_the_overview_and_on_their_queues_page(db, client)
     calls = overview.partition("Running longest")[2]
     assert slow in calls and timed in calls and "Past its time-out" in calls
     assert slow in queue and timed not in queue and "Zoë &lt;b&gt;" in queue
+
+
+def test_priorities_show_under_their_queue(db, client):
+    [id, _] = db.run(lambda tx: tx.enqueue_many("mail", [1, 2], priority=10))
+    assert re.search(r"Ready at priority 10</dt><dd>\D*2", client.get("/queue?queue=mail").text)
+    assert "<dt>Priority</dt><dd>10<" in client.get(f"/message?queue=mail&id={id}").text
+    assert "mail^" not in client.get("/").text

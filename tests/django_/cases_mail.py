@@ -12,6 +12,7 @@ from django.test import override_settings
 import onceward
 from onceward import testing
 from onceward.integrations.django import atomic, database, enqueue
+from onceward.integrations.django.mail import EmailBackend
 from tests.django_.project import Account, elsewhere, totals
 
 
@@ -127,3 +128,17 @@ def test_a_relay_sends_each_mail_and_closes(deliver):
         worker.run(until_idle=True) if deliver == "run" else testing.drain(worker, "mail")
     assert sorted(server.recipients) == ["a@example.org", "b@example.org"]
     assert totals() == (100, 0)
+
+
+def test_a_priority_comes_from_the_mail_or_else_from_its_backend():
+    def letter():
+        return mail.EmailMessage("Order", "Thanks", "shop@example.com", ["a@example.org"])
+
+    urgent = letter()
+    urgent.onceward_priority = 10
+    backend = EmailBackend(priority=-10, fail_silently=True)
+    assert backend.send_messages([letter(), urgent]) + send() == 3
+    assert [message.priority for message in testing.enqueued(database())] == [10, 0, -10]
+    urgent.onceward_priority = "high"
+    with pytest.raises(onceward.InvalidMessage, match="whole number"):
+        backend.send_messages([urgent])

@@ -344,3 +344,15 @@ def test_international_mail_arrives_intact(db, serve, smtp, words):
     assert read.get_body().get_content().splitlines() == text.splitlines()
     [file] = read.iter_attachments()
     assert (file.get_filename(), file.get_content()) == (f"{name}.txt", words)
+
+
+def test_a_reset_overtakes_newsletters_that_wait_for_their_domains_rate(db, serve, smtp):
+    mailbox = serve()
+    send(db, *addresses(60))
+    with running(relay(db, f"{smtp}?domain_rate=2")):
+        wait_until(lambda: mailbox.mails and Admin(db).status()["mail"].blocked > 30)
+        db.run(lambda tx: mail.send(tx, to=A, priority=10, **PARTS))
+        wait_until(lambda: A in mailbox.recipients, 60)
+        # The newsletters go on, and most of them after it.
+        wait_until(lambda: mailbox.recipients[-1] != A)
+    assert mailbox.recipients.index(A) < 30

@@ -184,3 +184,15 @@ def test_gauges_count_running_calls_and_time_the_longest(db, registry):
             for state in ("running", "abandoned")
         ]
     assert counts == [1, 0, 0, 1]
+
+
+def test_priorities_are_counted_under_their_queue(db, registry):
+    prometheus.instrument(db, registry=registry)
+    db.run(lambda tx: [tx.enqueue("jobs", 1, priority=n) for n in (10, 10, 0)])
+    assert value(registry, "queue_messages", queue="jobs", state="ready") == 3
+    assert value(registry, "queue_ready_by_priority", queue="jobs", priority="10") == 2
+    worker = onceward.Worker(db)
+    worker.handler("jobs")(id)
+    worker.run(until_idle=True)
+    assert value(registry, "deliveries_total", queue="jobs") == 3
+    assert b"^" not in generate_latest(registry)

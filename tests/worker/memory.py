@@ -143,7 +143,7 @@ class MemoryDelivery:
         return found[:total]
 
     def promote(self, lanes, limit):
-        return 0
+        return 0, None
 
     def take_parked_keys(self, lanes, skip, limit):
         self._write()

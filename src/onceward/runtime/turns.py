@@ -59,6 +59,8 @@ class Turns:
         with self._lock:
             if len(self.holding) < self._count:
                 self.holding.add(turn)
+            elif owner is None:
+                self.waiting[turn] = None
             else:
                 self._line_up(turn)
         return turn

@@ -142,15 +142,14 @@ class Feed:
         runner.ended = True
         self.runners.discard(runner)
         family = self.family
-        if len(feeds := family.feeds) > 1:
-            for feed in feeds:
-                if feed.wakes_when_free:  # Or whichever took its lanes back first would win.
-                    family.expect(feed.priority)
+        aside = [feed for feed in family.feeds if feed.wakes_when_free and family.has_priorities]
+        for feed in aside:  # Or whichever took its lanes back first would have the turn.
+            family.expect(feed.priority)
         self._slots.release(self)
         # The session knows when a shut gate or the rate will let the waiting chains start.
-        for feed in feeds:
-            is_stalled = not (feed.taken if feed is self else family.taken)
-            if feed.wakes_when_free or (feed.chains and (family.has_rate or is_stalled)):
+        for feed in family.feeds:
+            is_stalled = family.has_rate or not (feed.taken if feed is self else family.taken)
+            if feed.wakes_when_free or feed in aside or (feed.chains and is_stalled):
                 feed.wake()
 
     def close(self) -> set[Running]:

@@ -86,7 +86,8 @@ class AsyncGroupingRunner(AsyncRunner):
             self.started = monotonic()
             await async_sleep(delay)
         if turns:
-            self._turn = turns.ask(self.handler, self._feed.priority)
+            family = self._feed.family
+            self._turn = turns.ask(family if family.has_priorities else None, self._feed.priority)
             self.waits_for_turn = not self._turn.has_come
             await self._turn.async_wait()
             self.waits_for_turn = False

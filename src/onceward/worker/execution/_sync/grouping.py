@@ -87,7 +87,8 @@ class GroupingRunner(Runner):
             self.started = monotonic()
             sleep(delay)
         if turns:
-            self._turn = turns.ask(self.handler, self._feed.priority)
+            family = self._feed.family
+            self._turn = turns.ask(family if family.has_priorities else None, self._feed.priority)
             self.waits_for_turn = not self._turn.has_come
             self._turn.wait()
             self.waits_for_turn = False
