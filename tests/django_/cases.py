@@ -17,6 +17,8 @@ from django.db import DatabaseError, IntegrityError, connection, connections, tr
 from django.utils.functional import SimpleLazyObject
 
 import onceward
+from onceward import testing
+from onceward.integrations import django as ours
 from onceward.integrations.django import atomic, database, enqueue, enqueue_many
 from onceward.testing import MailServer
 from tests.django_.project import Account, elsewhere, totals
@@ -161,6 +163,32 @@ def test_it_works_in_a_test_case_which_still_undoes_it():
     finally:
         case._rollback_atomics(blocks)
     assert totals() == (100, 0)
+
+
+def test_topics_work_in_a_test_case():
+    db = ours.database()
+    worker, case = onceward.Worker(db), django_test.TestCase
+    worker.handler("search", topics=["orders"])(lambda message: None)
+
+    @atomic
+    def run():
+        assert ours.subscribe("audit", "orders")
+        with suppress(KeyError), transaction.atomic():
+            ours.publish("orders", "undone")
+            raise KeyError
+        ours.publish("orders", 1, key="k")
+        assert ours.unsubscribe("audit", "orders")
+        ours.publish_many("orders", [2, 3], key="k")
+
+    blocks = case._enter_atomics()
+    try:
+        testing.subscribe(worker)
+        run()
+        assert [message.payload for message in testing.drain(worker)] == [1, 2, 3]
+        assert [(m.queue, m.payload) for m in testing.enqueued(db)] == [("audit", 1)]
+    finally:
+        case._rollback_atomics(blocks)
+    assert onceward.Admin(db).topics() == {}
 
 
 def test_a_once_key_applies_once():
