@@ -145,7 +145,8 @@ async def test_ten_queues_take_no_more_round_trips_than_one(
                 return proxy.steps - before
 
             for way in ways:
+                await db.run(way, "one")  # It may inherit a connection that the next ones will not.
                 # The fewest of several, since a connection has steps of its own now and then.
                 taken = {t: min([await steps(way, t) for _ in range(3)]) for t in ("one", "ten")}
                 assert 0 < taken["ten"] <= taken["one"], way.__name__
-    assert count(url, "onceward_delayed") == 3 * 2 * 11
+    assert count(url, "onceward_delayed") == 2 * (1 + 3 * 11)
