@@ -8,6 +8,8 @@ import pytest
 import onceward
 from onceward import Admin, ConfigurationError, Reject, Worker
 from onceward.testing import MailServer, drain, enqueued, inject
+from onceward.worker.queue import gate
+from onceward.worker.queue.delivery import Delivery
 from onceward.worker.queue.suspects import GUILTY
 from tests.conformance.test_suspects import mark_as_suspects
 from tests.crew import Crew, fill
@@ -101,6 +103,26 @@ def test_a_function_that_kills_its_worker_too_leaves_the_message_dead(db, url, t
     [dead] = Admin(db).dead("events")
     assert "kept dying" in dead.error
     assert payloads(db) == [0]
+
+
+@pytest.mark.by_url
+def test_the_keys_earlier_messages_are_deleted_first(db, backend, monkeypatch):
+    """Or a crash could deliver them again, after the function's commit."""
+    fill(db, 2, keys=1)
+    db.run(lambda tx: tx.enqueue("urgent", 0, priority=5))
+    worker, called, stored, delete = Worker(db), threading.Event(), [], Delivery.delete
+    monkeypatch.setattr(gate, "MAX_ACK_LAG", 60)
+    monkeypatch.setattr(Delivery, "delete", lambda *args: (called.wait(0.3), delete(*args)))
+
+    def look(tx, message, error):
+        stored.extend(backend.rows("onceward_messages", "queue"))
+        called.set()
+
+    worker.handler("events", on_dead=look)(lambda message: message.payload and reject(message))
+    worker.handler("urgent", on_dead=refund)(reject)
+    worker.run(until_idle=True)
+    assert stored.count(("events",)) == 1
+    assert payloads(db) == ["Reject"]
 
 
 def test_drain_calls_the_function_for_a_last_failure(db):
