@@ -87,10 +87,10 @@ def test_no_tick_is_lost_or_repeated_through_cut_connections_and_kills(db, url, 
         if not url.startswith("sqlite"):
             proxy = stack.enter_context(FaultProxy(url))
             through = proxy.url
-        for _ in range(2):
+        for has_cuts in through != url, False:
             before, worker = fewest_ticks(db, "made"), crew.start(through)
             wait_until(lambda: fewest_ticks(db, "made") > before, 90)  # noqa: B023
-            if through != url:
+            if has_cuts:
                 last = keep_cutting(proxy)
                 wait_until(lambda: last.fired, 90)  # noqa: B023
             before = fewest_ticks(db, "made")

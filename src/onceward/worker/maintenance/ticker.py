@@ -17,6 +17,7 @@ from onceward.worker.queue.session import Shared
 
 _POLL = 1.0
 _STORE_EVERY = 30.0
+_EVICT_EVERY = 2.0
 # Spreads the workers' timers, so that most find a tick fired, and need not be refused it.
 _JITTER = 0.015
 
@@ -31,6 +32,7 @@ class Ticker:
         self._firing = Firing(declarations)
         self._notify = notify
         self._store_at = -math.inf if declarations.definitions else math.inf
+        self._evict_at = -math.inf
         self._only_once = self._has_timer = False
         # The `due_at` that was first when we last fired. If it still is, its row is locked.
         self._fired_for: int | None = None
@@ -60,9 +62,15 @@ class Ticker:
         now = read_clock(run)
         if is_stored := any(self._declarations.store(run, now) for _ in range(2)):
             self._store_at = monotonic() + _STORE_EVERY
-            with suppress(Refused):  # A worker with no queues has no other occasion to.
-                lease.evict_expired()
+            self._evict()
         return is_stored
+
+    def _evict(self) -> None:
+        """Ends a dead worker's locks. One with no queues has no other occasion to."""
+        if monotonic() >= self._evict_at:
+            self._evict_at = monotonic() + _EVICT_EVERY
+            with suppress(Refused):
+                self._shared.lease.evict_expired()
 
     def _fire(self) -> float:
         """Returns how long to wait. A tick is fired by the database's clock, never by ours."""
@@ -80,6 +88,8 @@ class Ticker:
         self._notify(None)
         is_stuck = not has_fired and due_at == self._fired_for
         self._fired_for = due_at
+        if is_stuck:
+            self._evict()
         return _POLL / 4 if is_stuck else 0
 
     def _deliver(self, commits: Iterator[list[Tick]]) -> bool:
