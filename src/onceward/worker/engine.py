@@ -4,6 +4,7 @@ import asyncio
 import json
 import math
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import cycle
@@ -74,6 +75,7 @@ class Engine:
         self._ticker = Ticker(self._shared, declared, self._notify)
         needs_loop = any(handler.is_async for handler in handlers)
         self._checkup = Checkup(self._connections, self._health, loop if needs_loop else None)
+        self._poll_times = deque([0.0], maxlen=3)
         self._poll = Job(self._agenda, self._look, urgent=True)
         self.started = self._until_idle = False
         self._over = threading.Event()
@@ -176,8 +178,10 @@ class Engine:
             started = monotonic()
             # Two looks ahead: a queue takes lanes at the first, and sets a timer at the second.
             due = self._queues.find_due(0 if self._until_idle else 2 * _POLL + 0.05)
-            # A question that the server finds hard is asked less often.
-            pause = min(max(_POLL, 10 * (monotonic() - started)), _LONGEST_POLL)
+            # A question that the server finds hard is asked less often. One slow answer does not
+            # show that, and an urgent message would wait for the pause.
+            self._poll_times.append(monotonic() - started)
+            pause = min(max(_POLL, 10 * min(self._poll_times)), _LONGEST_POLL)
             for queue in due:
                 queue.expect()
             for queue in due:
