@@ -191,6 +191,16 @@ def test_topics_work_in_a_test_case():
     assert onceward.Admin(db).topics() == {}
 
 
+def test_schedules_follow_djangos_atomic_blocks():
+    with transaction.atomic():
+        ours.schedule("kept", "events", cron="@yearly")
+        with suppress(KeyError), transaction.atomic():
+            ours.schedule("undone", "events", every=60)
+            raise KeyError
+    assert [each.name for each in onceward.Admin(ours.database()).schedules.list()] == ["kept"]
+    assert [ours.unschedule("kept"), ours.unschedule("kept")] == [True, False]
+
+
 def test_a_once_key_applies_once():
     keyed = atomic(withdraw).once("key")
     assert keyed(10) == keyed(amount=10) == 90

@@ -2,7 +2,8 @@
 
 import pytest
 
-from onceward import Admin, Worker
+from onceward import Admin, Worker, join
+from tests.conformance._async.lenders import AsyncLenders
 from tests.support import async_work_until_idle
 
 
@@ -33,3 +34,16 @@ async def test_a_schedule_is_made_changed_and_removed_with_its_transaction(async
     assert tick.headers == {"by": "Zoë", "schedule": name, "due": due}
     assert [await async_db.run(remove), await async_db.run(remove)] == [True, False]
     assert list(admin.list()) == []
+
+
+async def test_a_joined_transaction_schedules_and_unschedules(async_db, pair, backend):
+    lenders = AsyncLenders(async_db, pair, backend)
+    async with lenders.transaction() as connection:
+        for name, every in ("a", 60), ("b", 60), ("a", 120):
+            await join(connection).schedule(name, "events", every=every)
+        assert await join(connection).unschedule("b")
+    with pytest.raises(KeyError):
+        async with lenders.transaction() as connection:
+            assert await join(connection).unschedule("a")
+            raise KeyError
+    assert [(each.name, each.every) for each in Admin(async_db).schedules.list()] == [("a", 120)]

@@ -3,7 +3,8 @@
 
 import pytest
 
-from onceward import Admin, Worker
+from onceward import Admin, Worker, join
+from tests.conformance._sync.lenders import Lenders
 from tests.support import work_until_idle
 
 
@@ -34,3 +35,16 @@ def test_a_schedule_is_made_changed_and_removed_with_its_transaction(db):
     assert tick.headers == {"by": "Zoë", "schedule": name, "due": due}
     assert [db.run(remove), db.run(remove)] == [True, False]
     assert list(admin.list()) == []
+
+
+def test_a_joined_transaction_schedules_and_unschedules(db, pair, backend):
+    lenders = Lenders(db, pair, backend)
+    with lenders.transaction() as connection:
+        for name, every in ("a", 60), ("b", 60), ("a", 120):
+            join(connection).schedule(name, "events", every=every)
+        assert join(connection).unschedule("b")
+    with pytest.raises(KeyError):
+        with lenders.transaction() as connection:
+            assert join(connection).unschedule("a")
+            raise KeyError
+    assert [(each.name, each.every) for each in Admin(db).schedules.list()] == [("a", 120)]
