@@ -198,7 +198,8 @@ def test_schedules_follow_djangos_atomic_blocks():
             ours.schedule("undone", "events", every=60)
             raise KeyError
     assert [each.name for each in onceward.Admin(ours.database()).schedules.list()] == ["kept"]
-    assert [ours.unschedule("kept"), ours.unschedule("kept")] == [True, False]
+    with transaction.atomic():
+        assert [ours.unschedule("kept"), ours.unschedule("kept")] == [True, False]
 
 
 def test_a_once_key_applies_once():
