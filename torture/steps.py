@@ -135,14 +135,15 @@ async def delayed_messages(attempt):
 
 async def cancellable_message(attempt):
     if attempt.chance(0.4):
-        delay, label = attempt.plan.lease * attempt.random.uniform(0.1, 0.4), attempt.label
+        # Half are cancelled just as they fall due, and the rest at once.
+        races, label = attempt.chance(0.5), attempt.label
+        delay = attempt.plan.lease * (attempt.random.uniform(0.1, 0.4) if races else 2)
         due, key = monotonic_ns() + int(delay * 1e9), attempt.random.choice(attempt.keys)
         options = {"at": datetime.now(UTC) + timedelta(seconds=delay), "key": key}
         options |= {"name": label} if attempt.chance(0.5) else {}
         id = attempt.interface.enqueue(attempt.tx, "plain", [label, "fine", 0], **options)
         attempt.note_message("plain", key, id, f"due={due}")
-        # Half are cancelled at once, and the rest just as they fall due.
-        at = (due + int(attempt.random.uniform(-15e6, 5e6))) * attempt.chance(0.5)
+        at = (due + int(attempt.random.uniform(-15e6, 5e6))) * races
         attempt.to_cancel = (at, id, options.get("name", id))
 
 
@@ -157,8 +158,8 @@ async def cancellation(at, id, name, attempt):
 async def edits(attempt):
     """Each name is also its messages' key."""
     if attempt.chance(0.4):
-        name, lease = f"doc-{attempt.random.randrange(_FEW_KEYS // 2)}", attempt.plan.lease
-        options = {"key": name, "name": name, "delay": 0.4 * lease, "max_delay": lease}
+        name, lease = f"doc-{attempt.random.randrange(_FEW_KEYS // 4)}", attempt.plan.lease
+        options = {"key": name, "name": name, "delay": 0.6 * lease, "max_delay": lease}
         due = f"due={monotonic_ns()}"  # `max_delay` may bring it forward to any time after now.
         id = attempt.interface.enqueue(attempt.tx, "plain", [attempt.label, "fine", 0], **options)
         attempt.note_message("plain", name, id, due)
