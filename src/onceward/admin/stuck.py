@@ -93,7 +93,8 @@ def find_message(run: Run, queue: str, id: str, payloads: bool) -> MessageDetail
                 facts = (id, queue, found.key, found.state, _time(found.enqueued_at), _time(due))
                 story = (list(_attempts(found.history or "")), found.error)
                 content = decode(found.payload, found.headers) if payloads else (None, None, False)
-                return MessageDetails(*facts, *story, *content, split_name(name)[1])
+                details = MessageDetails(*facts, *story, *content)
+                return msgspec.structs.replace(details, priority=split_name(name)[1])
     raise NotFound(
         f"The queue {queue!r} has no message {id}. It may have been delivered or dropped."
     )
