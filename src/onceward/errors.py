@@ -127,5 +127,8 @@ def unknown_name(what: str, name: str, known: _abc.Iterable[str]) -> str:
     """The message for a name that is probably misspelt."""
     from difflib import get_close_matches  # slow to import, and needed only after a mistake
 
-    nearest = get_close_matches(name, list(known), 1, 0)
-    return f"There is no {what} {name!r}." + "".join(f" Did you mean {n!r}?" for n in nearest)
+    names, problem = list(known), f"There is no {what} {name!r}."
+    # A far-fetched guess misleads, so a short list is given whole instead.
+    for nearest in get_close_matches(name, names, 1, 0.6 if len(names) <= 20 else 0):
+        return f"{problem} Did you mean {nearest!r}?"
+    return f"{problem} Choose from {', '.join(map(repr, sorted(names)))}." if names else problem

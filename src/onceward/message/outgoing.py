@@ -247,7 +247,7 @@ def check_key(key: object, what: str = "A key") -> str:
     if not 0 < len(text) <= MAX_KEY_LENGTH or _UNSTORABLE.search(text):
         raise InvalidMessage(
             f"{what} is 1 to {MAX_KEY_LENGTH} characters, none of them a control character. "
-            "Pass a hash of a longer one, or None for no key."
+            "Pass a hash of a longer one."
         )
     return text
 

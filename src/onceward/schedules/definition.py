@@ -53,6 +53,11 @@ class Definition(NamedTuple):
 
 
 def define(name: Key, queue: str, options: Scheduling) -> Definition:
+    if "priority" in options:
+        raise ConfigurationError(
+            "A schedule's ticks keep their order, so they take no priority. Give them a queue of "
+            "their own, or enqueue with a priority from their handler."
+        )
     for option in options.keys() - Scheduling.__annotations__:
         raise ConfigurationError(unknown_name("option", option, Scheduling.__annotations__))
     name, queue = check_name(name), check_queue(queue)

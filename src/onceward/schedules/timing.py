@@ -1,5 +1,6 @@
 """When a schedule's ticks fall."""
 
+import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
@@ -25,6 +26,8 @@ _NICKNAMES = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
+# Each field, and how many values it has.
+_FIELDS = (("minute", 60), ("hour", 24), ("day", 31), ("month", 12), ("weekday", 7))
 _EXAMPLE = 'Write minute, hour, day, month and weekday, as in "30 3 * * mon-fri"'
 
 
@@ -95,7 +98,18 @@ def _check_cron(cron: object, tz: str) -> str:
     except Exception as error:  # A few odd texts, such as "5#1/2", get past its own checks.
         cause = error if isinstance(error, CronSimError) else "A mistake"
         raise ConfigurationError(f"{cause} in the cron text {cron!r}. {_EXAMPLE}.") from None
+    _check_steps(text)
     return text
+
+
+def _check_steps(text: str) -> None:
+    """A step starts again with each hour, day and so on: `*/90` would fire every 60 minutes."""
+    for written, (field, size) in zip(text.split(), _FIELDS, strict=False):
+        if any(int(step) > size for step in re.findall(r"/(\d+)", written)):
+            raise ConfigurationError(
+                f"A step in the {field} field is at most {size}, since it starts again each time "
+                f"round; got {text!r}. For a longer interval, use every=."
+            )
 
 
 def _check_zone(tz: object) -> str:
@@ -122,6 +136,8 @@ def _zone(name: str) -> tzinfo:
 @lru_cache(1024)  # Many schedules share their text, and so fall due together.
 def _next_match(cron: str, tz: str, after: int) -> int:
     text, start = _NICKNAMES.get(cron, cron), datetime.fromtimestamp(after, _zone(tz))
+    # Sunday is both 0 and 7, and cronsim takes its name for 0 even at the end of a range.
+    text = re.sub(r"(?<!sun)(?<!0)-sun", "-7", text)
     is_fixed = not any(field.startswith("*") for field in text.split()[:2])
     for match in _fixed_times(text, start) if is_fixed else _wall_times(text, start):
         if match > after:  # In the hour that repeats, cronsim offers a time that has passed.
