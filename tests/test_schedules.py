@@ -69,6 +69,15 @@ def test_the_latest_tick_is_the_one_that_stepping_reaches(cron, tz):
 
 
 @pytest.mark.parametrize(
+    ("weekdays", "days"),
+    [("Sat-Sun", [2, 3, 9]), ("5-sun", [1, 2, 3]), ("sun-sun", [3, 10, 17])],
+)
+def test_a_range_of_weekdays_may_end_on_sunday(weekdays, days):
+    timing, tick = check_timing(f"0 9 * * {weekdays}", None, None), moment("2027-01-01T00:00+00:00")
+    assert [timing.local(tick := timing.after(tick, 0)).day for _ in days] == days
+
+
+@pytest.mark.parametrize(
     ("options", "words"),
     [
         ({}, "one of cron= and every="),
@@ -82,6 +91,10 @@ def test_the_latest_tick_is_the_one_that_stepping_reaches(cron, tz):
         ({"cron": "0 0 * * 5#1/2"}, "cron text"),
         ({"cron": "0 0 * * ²L"}, "cron text"),
         ({"cron": "@dayly"}, "@daily"),
+        ({"cron": "@reboot"}, "Choose from '@annually', '@daily'"),
+        ({"cron": "*/90 * * * *"}, "minute field is at most 60"),
+        ({"cron": "0 1,*/48 * * *"}, "hour field is at most 24"),
+        ({"cron": "@daily", "priority": 1}, "take no priority"),
         ({"cron": 5}, "is text"),
         ({"cron": "@daily", "tz": "Europe/Pariss"}, "such as 'Europe/Paris'"),
         *(
@@ -147,6 +160,20 @@ def test_operators_see_an_overdue_orphan_everywhere_and_can_remove_it(db, url, c
     listed = cli("schedules", "list", "--db", url).stdout
     assert "nightly  to reports  0 3 * * * in Europe/Paris" in listed and "orphaned" in listed
     assert [cli("schedules", "remove", "nightly", "--db", url).returncode for _ in "12"] == [0, 1]
+
+
+def test_the_overview_is_not_all_clear_while_a_schedule_does_not_fire(db, url, client):  # noqa: F811
+    db.run(lambda tx: tx.schedule("made", "reports", every=3600))
+    assert "All clear" in client.get("/").text
+    query(url, "update onceward_schedules set next_at = 1, due_at = 1")
+    page = client.get("/").text
+    assert "Overdue" in page and "Orphaned" not in page
+
+    worker = Worker(db)
+    worker.schedule("made", "reports", every=60)
+    worker.run(until_idle=True)
+    page = client.get("/").text
+    assert "1 schedule that no running worker declares" in page and "Overdue" not in page
 
 
 def test_the_dashboard_pauses_fires_resumes_and_removes(db, client):  # noqa: F811

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import get_args
 
 from onceward.admin import Admin, QueueStatus
+from onceward.admin.schedules import TOO_LATE
 from onceward.dashboard import inputs
 from onceward.dashboard.charts import history
 from onceward.dashboard.inputs import Given
@@ -28,6 +29,8 @@ def overview(admin: Admin, given: Given) -> Page:
         "stuck": admin.stuck(limit=LIST_LIMIT),
         "calls": admin.running(),
         "topics": admin.topics(),
+        "schedules": admin.schedules.summary(),
+        "too_late": TOO_LATE,
         "limit": LIST_LIMIT,
         "preview": _STUCK_PREVIEW,
         "history": history(admin.activity(hours * 60).values(), hours),
