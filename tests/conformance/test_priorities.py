@@ -17,6 +17,7 @@ from onceward.worker.execution._async import grouping as async_grouping
 from onceward.worker.execution._async import runner as async_runner
 from onceward.worker.execution._sync import grouping, runner
 from onceward.worker.queue import gate, reader
+from onceward.worker.queue.delivery import Delivery
 from tests.crew import Crew
 from tests.support import running, wait_until, work_until_idle
 
@@ -32,6 +33,12 @@ def slow_calls(monkeypatch):
     for module in (grouping, async_grouping):
         monkeypatch.setattr(module, "TURN", 1e-9)
     monkeypatch.setattr(slots, "_LONGEST_READ", 60)
+
+
+@pytest.fixture
+def quick_server(backend):
+    if backend.scaled(1000) < 1000:
+        pytest.skip("This is about the worker alone, and would take long on this server.")
 
 
 def fill(db, priority, messages, queue="events"):
@@ -57,7 +64,7 @@ def test_the_highest_goes_first_and_the_lower_take_every_eighth_turn(db, slow_ca
 
 @by_url
 @pytest.mark.parametrize("kind", ["plain", "async", "transactional", "batch", "rate"])
-def test_a_reset_starts_next_behind_a_full_buffer(db, slow_calls, monkeypatch, kind):
+def test_a_reset_starts_next_behind_a_full_buffer(quick_server, db, slow_calls, monkeypatch, kind):
     monkeypatch.setattr(reader, "MAX_ROWS", 20)
     fill(db, 0, 200)
     seen, released, worker = [], threading.Event(), Worker(db)
@@ -109,7 +116,7 @@ def test_a_worker_whose_queues_are_all_busy_still_finds_a_new_priority(db, monke
 
 
 @by_url
-def test_priorities_share_one_rate_and_the_lowest_keeps_its_part(db, slow_calls):
+def test_priorities_share_one_rate_and_the_lowest_keeps_its_part(quick_server, db, slow_calls):
     fill(db, 0, 5), fill(db, 1, 20)
     seen, worker = [], Worker(db)
     worker.handler("events", rate=40)(lambda message: seen.append(message.priority))
@@ -142,12 +149,30 @@ def test_a_reset_does_not_wait_for_a_worker_that_is_full_of_newsletters(db):
 
 
 @by_url
-def test_workers_that_all_stepped_aside_come_back_for_the_highest_first(db, backend, slow_calls):
+def test_workers_that_all_stepped_aside_come_back_for_the_highest_first(
+    quick_server, db, backend, slow_calls, monkeypatch
+):
     seen, permits, workers = [], threading.Semaphore(0), [Worker(db, lease=60) for _ in range(2)]
 
     def handle(message):
         seen.append(message.priority)
         permits.acquire(timeout=60)
+
+    # The lower priority always gets back first.
+    put, claim_lanes, lower_is_back = slots.Feed.put, Delivery.claim_lanes, threading.Event()
+
+    def watched_put(feed, chains):
+        put(feed, chains)
+        if not feed.priority:
+            lower_is_back.set()
+
+    def late_claim(delivery, share):
+        if delivery.queue != "events":
+            lower_is_back.wait(30)
+        return claim_lanes(delivery, share)
+
+    monkeypatch.setattr(slots.Feed, "put", watched_put)
+    monkeypatch.setattr(Delivery, "claim_lanes", late_claim)
 
     def are_aside():
         feeds = [feed for worker in workers for feed in feeds_of(worker)]
@@ -166,6 +191,7 @@ def test_workers_that_all_stepped_aside_come_back_for_the_highest_first(db, back
         fill(db, 10, 3)
         for started in (3, 4):
             wait_until(lambda: are_aside() and not has_owned_lanes())
+            lower_is_back.clear()
             permits.release()
             wait_until(lambda: len(seen) == started)  # noqa: B023
         assert seen == [0, 0, 10, 10]
@@ -185,7 +211,7 @@ def test_a_killed_worker_loses_no_priority(db, url, backend, tmp_path):
 
 
 @by_url
-def test_every_priority_goes_on_once_one_finds_the_destination_back(db, monkeypatch):
+def test_every_priority_goes_on_once_one_finds_the_destination_back(quick_server, db, monkeypatch):
     monkeypatch.setattr(gate, "_PROBE_BACKOFF", lambda _: 3600)
     fill(db, 0, 1), fill(db, 10, 1)
     seen, is_back, worker = [], threading.Event(), Worker(db)
