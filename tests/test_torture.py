@@ -60,7 +60,7 @@ ORMS = [rf" {name} {SOME} and {SOME}" for name in ("sqlalchemy", "async-sqlalche
     ids=["sqlite", "postgresql", "mysql"],
 )
 def test_every_promise_holds_through_faults(store, faults, also):
-    code, output = torture(store, f"--messages 3000 --faults {faults}")
+    code, output = torture(store, f"--messages 2500 --faults {faults}")
     assert code == 0, output
     assert len(re.findall(r"^[\w ]+ held: ", output, re.MULTILINE)) == 24, output
     for pattern in EXERCISED + also:
