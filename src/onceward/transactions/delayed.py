@@ -5,6 +5,7 @@ deleting it, as these do, so only one of them can succeed.
 """
 
 from hashlib import blake2b
+from operator import itemgetter
 from uuid import UUID
 
 from onceward.message.ids import NO_KEY, new_id
@@ -17,9 +18,16 @@ from onceward.transactions.hold import Hold
 
 
 def replacements(batch: Batch) -> list[AnyCall]:
-    """Of each name's messages the last. In order of name, so that two batches cannot deadlock."""
+    """Of each name's messages the last. Names are locked in order, so batches cannot deadlock."""
     calls: list[AnyCall] = []
-    for name, n in sorted({name: n for n, name in enumerate(batch.names)}.items()):
+    latest = sorted({name: n for n, name in enumerate(batch.names)}.items())
+    keys = [key for _, n in latest if (key := batch.keys[n])]
+    if len(set(keys)) < len(keys):  # A key's messages must be stored in the order they came in.
+        for name, n in latest:
+            slot = slot_of(batch.queue, name)
+            calls.append(delayed.lock_name(slot, batch.queue, name, batch.ids[n]))
+        latest.sort(key=itemgetter(1))
+    for name, n in latest:
         slot, timing = slot_of(batch.queue, name), (batch.due or 0.0, batch.max_delay or 0.0)
         message = (batch.lanes[n], batch.ids[n], batch.keys[n], batch.payloads[n])
         calls += [

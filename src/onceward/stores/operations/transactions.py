@@ -58,6 +58,9 @@ class Outbox(Protocol):
 
 
 class Delayed(Protocol):
+    def lock_name(self, slot: Name, queue: Name, name: Prose, id: Id) -> Call[None]:
+        """Waits for the name's turn, and changes nothing that `take_name` goes by."""
+
     def take_name(
         self, slot: Name, queue: Name, name: Prose, id: Id, seconds: float, max_delay: float
     ) -> Call[None]:

@@ -10,6 +10,10 @@ case when $falls_due < $after($1) then $falls_due else $after($1) end
 -- $1 if the name's last message is still delayed, and otherwise $2.
 case when onceward_names.due_at > $now then $1 else $2 end
 
+-- name: lock_name
+insert into onceward_names (slot, queue, name, id, replaced, since, due_at)
+values (:slot, :queue, :name, :id, :id, $now, $now) on conflict (slot) do update set replaced = :id;
+
 -- name: take_name
 -- MySQL assigns from left to right, so each column is assigned after the last use of its old value.
 insert into onceward_names (slot, queue, name, id, replaced, since, due_at)
@@ -28,8 +32,10 @@ $cancel((select replaced from onceward_names where slot = :slot and replaced <> 
 $cancel(:id);
 
 -- name: delay_named
+-- Never in the past, where a wait for the name would put it: it would overtake an earlier edit that has fallen due.
 insert into onceward_delayed (queue, headers, lane, id, key, payload, due_at)
-select :queue, :headers, :lane, :id, :key, :payload, due_at from onceward_names where slot = :slot;
+select :queue, :headers, :lane, :id, :key, :payload, case when due_at > $now then due_at else $now end
+from onceward_names where slot = :slot;
 
 -- name: find_delayed
 select queue, headers from onceward_delayed where id = :id;
