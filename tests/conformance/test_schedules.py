@@ -205,3 +205,11 @@ def test_an_operator_pauses_fires_resumes_and_removes(db, run):
     admin.remove(7)
     with pytest.raises(NotFound, match="no schedule '7'"):
         admin.pause(7)
+
+
+def test_a_schedule_goes_on_when_the_worker_that_took_it_has_left(run):
+    now = read_clock(run)
+    staying = declare(run, now, poll={"every": 3600})
+    declare(run, now, poll={"every": 3600}, other={"every": 3600})
+    assert Firing(staying).next_due(run)[0] == now + HOUR
+    assert [tick.schedule for tick in fire(run, now + HOUR, staying)] == ["poll"]

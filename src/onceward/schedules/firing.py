@@ -50,14 +50,17 @@ class Firing:
 
     def __init__(self, declarations: Declarations) -> None:
         self._declarations = declarations
-        self._declarers = [AT_RUN_TIME, *[declarations.declarer] * bool(declarations.definitions)]
+        # A few are asked for by name, which also finds one that another declarer has just taken.
+        has_many = len(declarations.definitions) > PAGE
+        self._few = [] if has_many else list(declarations.definitions)
+        self._declarers = [AT_RUN_TIME, *[declarations.declarer] * has_many]
         self._unreadable: set[str] = set()
 
     def next_due(self, run: Run) -> tuple[int, float] | None:
         """When there is next something to fire, and the database's time in seconds."""
         calls = [schedules.first_tick(declarer) for declarer in self._declarers]
-        if shared := self._declarations.shared:
-            calls.append(schedules.first_tick_of(shared))
+        if names := self._few or self._declarations.shared:
+            calls.append(schedules.first_tick_of(names))
         return min(fetch_all(run, calls), default=None)
 
     def fire(
@@ -84,8 +87,8 @@ class Firing:
     def _due(self, run: Run, now: int, passed: set[int]) -> list[Schedule]:
         limit = PAGE + len(passed)
         calls = [schedules.list_due(declarer, now, limit) for declarer in self._declarers]
-        if shared := self._declarations.shared:
-            calls.append(schedules.list_due_of(shared, now, limit))
+        if names := self._few or self._declarations.shared:
+            calls.append(schedules.list_due_of(names, now, limit))
         rows = {row.name: row for row in fetch_all(run, calls) if row.turn not in passed}
         return sorted(rows.values(), key=lambda row: row.due_at)[:PAGE]
 
