@@ -24,7 +24,7 @@ def scheduling(definition: Definition) -> Exchange[None]:
 
 
 def unscheduling(name: str) -> Exchange[bool]:
-    if (yield schedules.delete_schedule(name, AT_RUN_TIME)):
+    if (yield schedules.unschedule(name, AT_RUN_TIME)):
         return True
     find = schedules.find_schedules([name])
     for row in find.records((yield find)):

@@ -35,7 +35,11 @@ _FREQUENT: set[object] = {
 }
 _LOOK_EVERY = 10
 # These update only numbers, so no row lengthens.
-_SAME_LENGTH: set[object] = {schedules.add_schedule, schedules.move_schedule}
+_SAME_LENGTH: set[object] = {
+    schedules.add_schedule,
+    schedules.move_schedule,
+    schedules.unschedule,
+}
 
 
 class Script:

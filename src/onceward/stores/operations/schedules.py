@@ -106,6 +106,9 @@ class Schedules(Protocol):
     def delete_schedule(self, name: Name, declarer: Name) -> Call[int]:
         """A row if it was there."""
 
+    def unschedule(self, name: Name, declarer: Name) -> Call[int]:
+        """As `delete_schedule`, in a transaction that stays open, and for any name."""
+
     def find_schedules(self, names: list[Name]) -> Call[Schedule]: ...
 
     def list_schedules(self, after: Name, limit: int) -> Call[Schedule]:

@@ -21,6 +21,9 @@ name $in(:names) and turn $in(:turns)
 -- name: delete_schedule
 delete from onceward_schedules where name = :name and declarer = :declarer returning 1;
 
+-- name: unschedule
+$delete_schedule;
+
 -- piece: select_schedules
 -- With $1 for the payload.
 select name, queue, $1, settings, digest, declarer, history, since, next_at, due_at, last_at, asked_at, turn from onceward_schedules
