@@ -191,6 +191,12 @@ def test_running_calls_show_on_the_overview_and_on_their_queues_page(db, client)
     assert slow in queue and timed not in queue and "Zoë &lt;b&gt;" in queue
 
 
+def test_a_delayed_message_shows_its_name(db, client):
+    id = db.run(lambda tx: tx.enqueue("index", 1, delay=3600, name="<doc>"))
+    page = client.get(f"/message?queue=index&id={id}").text
+    assert re.search(r"<dt>Name</dt><dd>.*&lt;doc&gt;", page)
+
+
 def test_priorities_show_under_their_queue(db, client):
     [id, _] = db.run(lambda tx: tx.enqueue_many("mail", [1, 2], priority=10))
     assert re.search(r"Ready at priority 10</dt><dd>\D*2", client.get("/queue?queue=mail").text)

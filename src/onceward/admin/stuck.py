@@ -14,6 +14,7 @@ from onceward.message.priorities import split_name
 from onceward.stores.calls import Run, fetch
 from onceward.stores.counting import EVERY_LANE, Census, stored_names
 from onceward.stores.operations.admin import Retrying, stuck
+from onceward.stores.operations.transactions import delayed
 
 
 class StuckKey(msgspec.Struct, frozen=True):
@@ -56,6 +57,8 @@ class MessageDetails(msgspec.Struct, frozen=True):
     # If so, `payload` is the stored bytes.
     undecodable: bool = False
     priority: int = 0
+    # Its `name=`, while it is delayed.
+    name: str | None = None
 
     def __repr__(self) -> str:
         return f"<MessageDetails {self.id} key={self.key!r} state={self.state}>"
@@ -93,8 +96,11 @@ def find_message(run: Run, queue: str, id: str, payloads: bool) -> MessageDetail
                 facts = (id, queue, found.key, found.state, _time(found.enqueued_at), _time(due))
                 story = (list(_attempts(found.history or "")), found.error)
                 content = decode(found.payload, found.headers) if payloads else (None, None, False)
+                names = fetch(run, delayed.find_name(id)) if found.state == "delayed" else []
                 details = MessageDetails(*facts, *story, *content)
-                return msgspec.structs.replace(details, priority=split_name(name)[1])
+                return msgspec.structs.replace(
+                    details, priority=split_name(name)[1], name=next(iter(names), None)
+                )
     raise NotFound(
         f"The queue {queue!r} has no message {id}. It may have been delivered or dropped."
     )

@@ -170,6 +170,8 @@ def _describe_key(key: "StuckKey") -> list[str]:
 
 def _describe_message(message: "MessageDetails", payload: bool) -> list[str]:
     lines = [f"{message.id}  {message.queue}  {key_name(message.key)}  {message.state}"]
+    if message.name:
+        lines.append(f"name {message.name!r}")
     if message.priority:
         lines.append(f"priority {message.priority}")
     if message.enqueued_at:

@@ -44,6 +44,9 @@ def cancellation(queue: str, name: str) -> Exchange[bool]:
         for stored_queue, headers in (yield delayed.find_delayed(id)):
             is_reservation = headers == Hold(id, queue).headers("cancel")
             if split_name(stored_queue)[0] == queue and not is_reservation:
+                # Or the name's next message would count its `max_delay` from this one.
+                for (its_name,) in (yield delayed.find_name(id)):
+                    yield delayed.free_name(slot_of(queue, its_name), id)
                 return bool((yield delayed.cancel_delayed(id)))
     slot = slot_of(queue, name)
     yield delayed.take_name(slot, queue, name, new_id(NO_KEY), 0.0, 0.0)

@@ -8,7 +8,7 @@ import pytest
 
 import onceward
 from onceward import join
-from onceward.testing import enqueued
+from onceward.testing import Clock, enqueued
 from tests.conformance._sync.lenders import Lenders
 from tests.support import count, deliver
 
@@ -43,6 +43,30 @@ def test_a_name_replaces_its_queues_message_and_cancel_removes_it(db, url):
         db.run(cancel_and_fail)
     assert db.run(cancel_twice) == [True, False, False]
     assert waiting(url) == [("other", 2), ("events", 3)]
+
+
+@pytest.mark.by_url
+def test_an_operator_sees_a_delayed_messages_name(db, url):
+    at = datetime.now(UTC) + timedelta(hours=1)
+    options = [{"name": "Zoë"}, {"name": "other", "priority": 3}, {}]
+    ids = db.run(lambda tx: [tx.enqueue("events", 1, at=at, **o) for o in options])
+    with onceward.Database(url) as db:
+        names = [onceward.Admin(db).message("events", id).name for id in ids]
+    assert names == ["Zoë", "other", None]
+
+
+def test_max_delay_starts_afresh_after_a_cancel_by_id(db, url):
+    first = db.run(lambda tx: later(tx, 1, name="Zoë", max_delay=HOUR))
+    with onceward.Database(url) as db, Clock(db) as clock:
+        clock.advance(HOUR / 2)
+
+        def cancel_and_enqueue(tx):
+            assert tx.cancel("events", first)
+            return later(tx, 2, name="Zoë", max_delay=HOUR)
+
+        second = db.run(cancel_and_enqueue)
+        due = onceward.Admin(db).message("events", second).next_attempt
+    assert due > datetime.now(UTC) + timedelta(minutes=45)
 
 
 def test_an_id_cancels_only_a_delayed_message_of_that_queue(db, url):

@@ -82,6 +82,12 @@ class Delayed(Protocol):
 
     def find_delayed(self, id: Id) -> Call[Whereabouts]: ...
 
+    def find_name(self, id: Id) -> Call[str]:
+        """Of a delayed message, if it has one."""
+
+    def free_name(self, slot: Name, id: Id) -> Call[None]:
+        """Ends the debounce, unless another message has taken the name."""
+
     def cancel_delayed(self, id: Id) -> Call[int]:
         """A row if it was still delayed."""
 

@@ -39,3 +39,11 @@ from onceward_names where slot = :slot;
 
 -- name: find_delayed
 select queue, headers from onceward_delayed where id = :id;
+
+-- name: find_name
+-- A name falls due with its message, and that column has an index.
+select name from onceward_names
+where due_at = (select due_at from onceward_delayed where id = :id) and id = :id;
+
+-- name: free_name
+update onceward_names set due_at = $now where slot = :slot and id = :id;

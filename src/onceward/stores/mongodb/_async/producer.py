@@ -127,6 +127,17 @@ async def delay_named(db: AsyncContext, slot: str, queue: str, headers: Any, *fi
     await append(db, _messages(queue, headers, *[[field] for field in fields]), due_at)
 
 
+@reads
+async def find_name(db: AsyncContext, id: str) -> Rows:
+    times = await db.values("delayed", "due_at", {"id": id})
+    return await db.select("names", "name", {"due_at": {"$in": times}, "id": id})
+
+
+@writes
+async def free_name(db: AsyncContext, slot: str, id: str) -> None:
+    await db.update("names", {"slot": slot, "id": id}, due_at=await db.now())
+
+
 @writes
 async def prune_names(db: AsyncContext, limit: int) -> Rows:
     return await db.prune("names", {"due_at": {"$lt": await db.now() - 60}}, limit)

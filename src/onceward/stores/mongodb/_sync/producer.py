@@ -128,6 +128,17 @@ def delay_named(db: Context, slot: str, queue: str, headers: Any, *fields: Any) 
     append(db, _messages(queue, headers, *[[field] for field in fields]), due_at)
 
 
+@reads
+def find_name(db: Context, id: str) -> Rows:
+    times = db.values("delayed", "due_at", {"id": id})
+    return db.select("names", "name", {"due_at": {"$in": times}, "id": id})
+
+
+@writes
+def free_name(db: Context, slot: str, id: str) -> None:
+    db.update("names", {"slot": slot, "id": id}, due_at=db.now())
+
+
 @writes
 def prune_names(db: Context, limit: int) -> Rows:
     return db.prune("names", {"due_at": {"$lt": db.now() - 60}}, limit)
