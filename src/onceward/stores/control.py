@@ -78,6 +78,10 @@ class Control(ABC):
     def in_unseen_savepoint(self) -> bool:
         return False
 
+    def saves_by_holding(self) -> bool:
+        """Whether a message costs less with COMMIT, and `follow_driver` misses no statement."""
+        return bool(self.express())
+
     def express(self) -> Express | None:
         """If the driver has one, and can use it now."""
         return None

@@ -71,7 +71,8 @@ class DjangoConnection(BorrowedConnection):
 
     def can_hold_messages(self, raw: object, dialect: Dialect) -> bool:
         control = self._control
-        if raw is not self.raw or dialect is not self._located_dialect() or not control.express():
+        is_ours = raw is self.raw and dialect is self._located_dialect()
+        if not (is_ours and control.saves_by_holding()):
             return False
         if self.in_unseen_savepoint() or not (control.hears_orm or self.savepoints.follow_late()):
             return False

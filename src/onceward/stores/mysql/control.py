@@ -77,6 +77,9 @@ class MysqlControl(Control):
             self._unfollow = self.link.listen(self.failed, self._transactions.changing_session)
             self.hears_orm = True
 
+    def saves_by_holding(self) -> bool:
+        return self.hears_orm
+
     def follow_driver(self) -> None:
         """`follow` has seen to that."""
 
