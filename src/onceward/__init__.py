@@ -27,6 +27,12 @@ if TYPE_CHECKING:
     from onceward.transactions import Hold as Hold
     from onceward.transactions import Transaction as Transaction
     from onceward.worker import Worker as Worker
+    from onceward.workflows import AsyncFlow as AsyncFlow
+    from onceward.workflows import Flow as Flow
+    from onceward.workflows import Task as Task
+    from onceward.workflows import Workflow as Workflow
+    from onceward.workflows import task as task
+    from onceward.workflows import workflow as workflow
 else:
     from onceward.lazy import lazy_names
 
@@ -39,7 +45,8 @@ else:
             "destinations": "Destination",
             "destinations.mailer": "Mailer",
             "detect": "",
-            "errors": "CircuitOpen HandlerTimeout KeyReused NotDead ReservationExpired RetryAfter "
+            "errors": "InvalidArguments RunCancelled RunFailed StepFailed WaitTimeout "
+            "CircuitOpen HandlerTimeout KeyReused NotDead ReservationExpired RetryAfter "
             "ConfigurationError InvalidMessage MissingDriver OncewardError OutcomeUnknown "
             "NotFound Reject SchemaError TransactionEnded TransactionError TransactionTimeout "
             "ResultUnreadable Unavailable",
@@ -50,5 +57,6 @@ else:
             "retrying": "CircuitBreaker Policy RetryBudget backoff no_sleep retry",
             "transactions": "AsyncDatabase AsyncTransaction Database Hold Transaction",
             "worker": "Worker",
+            "workflows": "AsyncFlow Flow Task Workflow task workflow",
         },
     )

@@ -26,6 +26,10 @@ class InvalidMessage(OncewardError, ValueError):
     """A payload, key, header, address or queue name cannot be stored. Nothing was enqueued."""
 
 
+class InvalidArguments(InvalidMessage, TypeError):
+    """A call does not fit the task or the workflow that it would start."""
+
+
 class NeverRetried(OncewardError):
     """No policy retries this, whatever its detector says: a second run could apply twice."""
 
@@ -117,6 +121,24 @@ class CircuitOpen(OncewardError, RetryAfter):
 
 class Reject(Exception):
     """Raise from a handler: this message can never succeed, so it is dead at once."""
+
+
+class StepFailed(OncewardError, Reject):
+    """In a workflow: a step raised `Reject`, or failed its last attempt. It quotes that error."""
+
+
+class RunFailed(OncewardError):
+    """From `result`: the run has failed, or is parked. It quotes the error."""
+
+    traceback: str | None = None
+
+
+class RunCancelled(RunFailed):
+    """From `result`: the run was cancelled."""
+
+
+class WaitTimeout(OncewardError, TimeoutError):
+    """A signal, or a run's result, did not come in time."""
 
 
 class Unavailable(Exception):

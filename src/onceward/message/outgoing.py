@@ -55,6 +55,8 @@ class Batch(msgspec.Struct, gc=False):
     priority: int = 0
     # Not None if `queue` is a topic: the stored queues that get a copy, once they are looked up.
     subscribers: list[str] | None = None
+    # The store's calls that must commit together with it, such as for a workflow's run.
+    calls: list[Any] = msgspec.field(default_factory=list)
 
     @property
     def stored_queue(self) -> str:
@@ -174,6 +176,7 @@ def joined(batches: Iterable[Batch]) -> Iterator[Batch]:
             run.payloads += batch.payloads
             run.dedupe_keys += batch.dedupe_keys
             run.names += batch.names
+            run.calls += batch.calls
         yield run
 
 

@@ -127,7 +127,7 @@ def _check_record(record: object, stored: object) -> None:
             f"A handler could not build {name} again from its fields ({reason}). Make each value "
             "fit its annotation and exclude no required field, or send a dict."
         ) from None
-    if (path := _difference(record, arrived)) is not None:
+    if (path := difference(record, arrived)) is not None:
         raise InvalidMessage(
             f"{name}{path} would reach its handler changed. Annotate the field with its value's "
             "exact class, tag the members of a union, and let no exclusion, serialiser or "
@@ -135,7 +135,7 @@ def _check_record(record: object, stored: object) -> None:
         )
 
 
-def _difference(sent: Any, got: Any) -> str | None:
+def difference(sent: Any, got: Any) -> str | None:
     """The path to the first field that differs. A record's own `==` may leave fields out."""
     if type(sent) in _SCALARS:
         return None if sent == got else ""
@@ -153,7 +153,7 @@ def _difference(sent: Any, got: Any) -> str | None:
     else:
         return None if sent == got or (sent != sent and got != got) else ""  # NaN is unequal.
     for step, item, other in parts:
-        if (path := _difference(item, other)) is not None:
+        if (path := difference(item, other)) is not None:
             return step + path
     return None
 

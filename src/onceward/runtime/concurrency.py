@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
+from functools import partial, wraps
 from typing import Annotated, Any, TypeAlias, TypeVar
 
 from onceward.errors import TransactionError
@@ -58,6 +58,16 @@ async def async_breathe() -> None:
 
 def breathe() -> None:
     """Nothing to do: threads are switched without asking."""
+
+
+def as_coroutine_function(function: Callable[..., Awaitable[T]]) -> Callable[..., Awaitable[T]]:
+    """For a plain wrapper of an async function, which would otherwise not be seen to be async."""
+
+    @wraps(function)
+    async def awaiting(*args: Any) -> T:
+        return await function(*args)
+
+    return awaiting
 
 
 async def async_settle(result: AsyncResult[T]) -> T:

@@ -1,9 +1,9 @@
 """What a schedule sends and when, checked where it is declared."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from hashlib import blake2b
-from typing import Literal, NamedTuple, TypedDict, get_args
+from typing import Any, Literal, NamedTuple, Protocol, TypedDict, get_args, runtime_checkable
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -32,6 +32,16 @@ class Scheduling(TypedDict, total=False):
     payload: object
     headers: Mapping[str, str] | None
     missed: Missed
+    # In a payload's place, for a task or a workflow.
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+
+
+@runtime_checkable
+class Startable(Protocol):
+    """A task or a workflow, which a schedule can start."""
+
+    def _tick(self, options: Mapping[str, Any]) -> tuple[str, Any]: ...
 
 
 class Settings(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -52,7 +62,11 @@ class Definition(NamedTuple):
     digest: str
 
 
-def define(name: Key, queue: str, options: Scheduling) -> Definition:
+def define(name: Key, queue: str | Startable, options: Scheduling) -> Definition:
+    if isinstance(queue, Startable):
+        return define(name, *queue._tick(options))
+    if options.keys() & {"args", "kwargs"}:
+        raise ConfigurationError("args= and kwargs= are for a task or a workflow. Use payload=.")
     if "priority" in options:
         raise ConfigurationError(
             "A schedule's ticks keep their order, so they take no priority. Give them a queue of "

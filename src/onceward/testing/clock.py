@@ -97,6 +97,8 @@ class Clock:
             tx._fetch(stored_times.move_back_names(by))
             tx._fetch(stored_times.move_back_dedupe(by))
             tx._fetch(stored_times.move_back_retries(by))
+            tx._fetch(stored_times.move_back_steps(by))
+            tx._fetch(stored_times.move_back_signals(by))
 
         if ahead != self._ahead:
             view.run(move, (ahead - self._ahead) / 1000)

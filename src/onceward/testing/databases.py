@@ -17,7 +17,7 @@ from onceward.transactions import AsyncDatabase, Database, Transaction
 _NAMES_DATABASE = re.compile(r"\s*(db|dbname|database)\s*=", re.I)
 # All but those that hold the version, and the receipts, by which the reset itself commits once.
 _TABLES = (
-    *("subscriptions", "unheard", "schedules", "names"),
+    *("subscriptions", "unheard", "schedules", "names", "runs", "steps", "signals"),
     *("messages", "delayed", "parked", "holds", "dedupe", "once", "batches", "ledgers"),
     *("mail", "suppressed", "pauses", "rates", "activity", "claims", "lanes", "members", "workers"),
 )

@@ -40,6 +40,7 @@ from onceward.stores.operations.contents import (
 from onceward.stores.operations.transactions import delayed as delayed_messages
 from onceward.testing.clock import Clock
 from onceward.testing.orms import django_wrapper, view_of
+from onceward.testing.services import DrainServices
 from onceward.testing.ticks import Ticks
 from onceward.testing.topics import subscribe_in_time, unheard_hint
 from onceward.transactions import AsyncDatabase, Database, Transaction
@@ -173,6 +174,7 @@ def drain(
         return waits + ticks.wait()  # Only now, since a handler may have changed a schedule.
 
     with view_of(worker._db) as view, _calling(worker, handlers) as call:
+        worker._services = DrainServices(worker, view)
         if clock:
             clock._relive(view, partial(stop, Ticks(worker, view)))
         else:

@@ -40,7 +40,7 @@ def replacements(batch: Batch) -> list[AnyCall]:
 
 def cancellation(queue: str, name: str) -> Exchange[bool]:
     """`name` is taken for an id first, if it looks like one."""
-    if id := _as_id(name):
+    if id := as_id(name):
         for stored_queue, headers in (yield delayed.find_delayed(id)):
             is_reservation = headers == Hold(id, queue).headers("cancel")
             if split_name(stored_queue)[0] == queue and not is_reservation:
@@ -57,7 +57,7 @@ def slot_of(queue: str, name: str) -> str:
     return blake2b(f"{queue} {name}".encode(), digest_size=16).hexdigest()
 
 
-def _as_id(text: str) -> str | None:
+def as_id(text: str) -> str | None:
     try:
         return str(UUID(text))
     except ValueError:

@@ -33,6 +33,7 @@ def inserts(batches: list[Batch]) -> list[AnyCall]:
     for batch in joined(batches):
         queue, headers, lanes, ids = batch.stored_queue, batch.headers, batch.lanes, batch.ids
         keys, payloads = batch.keys, batch.payloads
+        calls += batch.calls
         if batch.subscribers is not None:
             calls += _copies(batch, batch.subscribers)
             continue

@@ -19,9 +19,11 @@ from onceward.transactions.names import find, full_name
 
 _SCALARS = (str, int, float, bool, bytes, type(None))
 _BASES = (str, int, float, bytes, bytearray, list, dict, tuple, set, frozenset)
+_REFUSAL = "The result cannot be stored for a repeat, so nothing was committed."
+_UNREADABLE = "The first call with this once key committed, but its result cannot be built here."
 
 
-def encode(result: object, module: str | None) -> bytes:
+def encode(result: object, module: str | None, refusal: str = _REFUSAL) -> bytes:
     """Refuses what a repeat could not get back. `module` is where the function is defined."""
     try:
         tree = _write(result, 0)
@@ -33,22 +35,17 @@ def encode(result: object, module: str | None) -> bytes:
         reason = str(error)
     except Exception as error:  # From a class's own code, whose text may quote the result.
         reason = f"Building it again raised {type(error).__name__}. Return plain data or a record."
-    raise InvalidMessage(
-        f"The result cannot be stored for a repeat, so nothing was committed. {reason}"
-    )
+    raise InvalidMessage(f"{refusal} {reason}")
 
 
-def decode(data: bytes, module: str | None) -> Any:
+def decode(data: bytes, module: str | None, refusal: str = _UNREADABLE) -> Any:
     if not data.startswith(codec.TAGGED):
         return codec.decode(data)
     try:
         return _read(msgspec.json.decode(data[1:]), module)
     except Exception as error:
         reason = str(error) if isinstance(error, InvalidMessage) else "Its class has changed."
-        raise ResultUnreadable(
-            f"The first call with this once key committed, but its result cannot be built here. "
-            f"{reason}"
-        ) from error
+        raise ResultUnreadable(f"{refusal} {reason}") from error
 
 
 def _write(value: Any, depth: int) -> Any:

@@ -35,7 +35,7 @@ def payload_type(function: Callable[..., Any], annotation: Any, given: Any, *, b
         return given
     where = f"The annotation of {name_of(function)}'s message"
     try:
-        hint = _resolved(annotation, _globals_of(function))
+        hint = resolved(annotation, function)
     except Exception as error:
         if given is not None:
             return given
@@ -57,10 +57,10 @@ def payload_type(function: Callable[..., Any], annotation: Any, given: Any, *, b
     raise ConfigurationError(f"{where} says {kind!r}, and type= says {given!r}. Drop one of them.")
 
 
-def _resolved(annotation: Any, names: dict[str, Any]) -> Any:
+def resolved(annotation: Any, function: Callable[..., Any]) -> Any:
     """Only this one: the function's other annotations may use names that are never imported."""
     holder = SimpleNamespace(__annotations__={"message": annotation})
-    return _plain(get_type_hints(holder, names, {}, include_extras=True)["message"])
+    return _plain(get_type_hints(holder, _globals_of(function), {}, include_extras=True)["message"])
 
 
 def _plain(hint: Any) -> Any:

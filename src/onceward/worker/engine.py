@@ -29,6 +29,7 @@ from onceward.worker.maintenance.upkeep import Upkeep
 from onceward.worker.queue.roster import Roster
 from onceward.worker.queue.session import Shared
 from onceward.worker.queue.sharing import ASIDE
+from onceward.worker.services import EngineServices
 from onceward.worker.sources import TableSource
 from onceward.worker.sources.feeding import Feeding
 
@@ -66,6 +67,7 @@ class Engine:
         self._shared = Shared(
             self._agenda, self._connections, self._lease, self._executor, self._on_idle
         )
+        self.services = EngineServices(self._shared, db._store, db._settings)
         self._queues = Roster(handlers, self._shared, self._fail)
         self._names, self._rotation, self._rotated_at = names, cycle(names), -math.inf
         self._feeding = Feeding(

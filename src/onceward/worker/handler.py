@@ -61,7 +61,7 @@ class Handler:
         self.topics = check_topics(options.get("topics", ()), self.queue)
         self.function = function
         self.is_async = is_async(function)
-        self.retry = _stored_policy(options.get("retry", DEFAULT_RETRY))
+        self.retry = stored_policy(options.get("retry", DEFAULT_RETRY))
         self.concurrency = check_count(
             options.get("concurrency", 8), "concurrency", _MAX_CONCURRENCY
         )
@@ -147,7 +147,7 @@ def check_count(value: object, name: str, most: int) -> int:
     return value
 
 
-def _stored_policy(policy: object) -> Policy:
+def stored_policy(policy: object) -> Policy:
     if not isinstance(policy, Policy):
         raise ConfigurationError("retry takes a policy made by onceward.retry(...).")
     if policy.on_result or policy.timeout or policy.budget or policy.breaker:

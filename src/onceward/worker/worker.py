@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Protocol, Self, TypeVar, Unpack
 
 from onceward.destinations import Destination, open_destination
 from onceward.errors import ConfigurationError, unknown_name
@@ -14,17 +14,24 @@ from onceward.retrying import Duration, seconds
 from onceward.retrying.functions import name_of
 from onceward.runtime.concurrency import on_own_thread
 from onceward.schedules.declaring import Declarations
-from onceward.schedules.definition import Definition, Scheduling, define
+from onceward.schedules.definition import Definition, Scheduling, Startable, define
 from onceward.transactions import AsyncDatabase, Database
 from onceward.worker.engine import Engine
 from onceward.worker.execution.faults import is_database_fault
 from onceward.worker.execution.loop import background_loop
 from onceward.worker.execution.verdict import log
 from onceward.worker.handler import Handler, HandlerOptions, check_count
+from onceward.worker.services import Services
 from onceward.worker.signals import stopping_on_signals
 from onceward.worker.sources import TableOptions, TableSource
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Runnable(Startable, Protocol):
+    """A task or a workflow."""
+
+    def _add_to(self, worker: "Worker") -> None: ...
 
 
 class Worker:
@@ -45,6 +52,9 @@ class Worker:
             raise ConfigurationError(f"lease must be at least 0.3 s; got {lease!r}.")
         self._set_slots(slots)
         self._handlers: dict[str, Handler] = {}
+        # By queue, its tasks or workflows. They reach the database through `_services`.
+        self._routes: dict[str, Any] = {}
+        self._services: Services
         self._sources: list[TableSource] = []
         self._schedules: dict[str, Definition] = {}
         # How far a test's clock was ahead when the last was declared.
@@ -73,6 +83,17 @@ class Worker:
         if not isinstance(queue, str):
             raise ConfigurationError('Name the queue, as in @worker.handler("billing").')
         return register
+
+    def add(self, *functions: Runnable) -> None:
+        """Run these tasks and workflows."""
+        for function in functions:
+            if not hasattr(function, "_add_to"):
+                raise ConfigurationError(
+                    f"add takes what @onceward.task or @onceward.workflow has decorated, and "
+                    f"{name_of(function)} is neither."
+                )
+            self._check_not_running()
+            function._add_to(self)
 
     def _check_form(self, handler: Handler) -> None:
         """An ORM's connections are sync or async. The wrong kind of handler would never run."""
@@ -113,7 +134,7 @@ class Worker:
         self._check_not_running()
         self._sources.append(TableSource(self._db._store.native(), table, queue, options))
 
-    def schedule(self, name: Key, queue: str, **options: Unpack[Scheduling]) -> None:
+    def schedule(self, name: Key, queue: str | Startable, **options: Unpack[Scheduling]) -> None:
         """Enqueue a message on `queue` at each tick, once among all the workers that declare it."""
         self._check_not_running()
         definition, self._scheduled_at = define(name, queue, options), timing.ahead
@@ -215,6 +236,7 @@ class Worker:
             raise ConfigurationError("The worker is running already. Make another Worker.")
         declared = Declarations(self._schedules.values())
         self._engine = Engine(self._db, handlers, sources, declared, self._lease, self._slots, loop)
+        self._services = self._engine.services
         if self._stop_early:
             self._engine.stop()
         try:

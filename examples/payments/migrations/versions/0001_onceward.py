@@ -7,7 +7,7 @@ down_revision = None
 
 
 def upgrade() -> None:
-    onceward_tables.upgrade(5)
+    onceward_tables.upgrade(6)
 
 
 def downgrade() -> None:

@@ -20,7 +20,7 @@ from onceward.integrations.django.store import DjangoStore
 from onceward.message.outgoing import Key, Sending
 from onceward.message.topics import Publishing
 from onceward.retrying.functions import is_async, is_generator
-from onceward.schedules.definition import Scheduling
+from onceward.schedules.definition import Scheduling, Startable
 from onceward.transactions import Database, Transaction, decorating
 from onceward.transactions._sync.database import Transactional
 from onceward.transactions.options import Options
@@ -191,7 +191,7 @@ def unsubscribe(queue: str, topic: str, *, using: str | None = None) -> bool:
 
 
 def schedule(
-    name: Key, queue: str, *, using: str | None = None, **options: Unpack[Scheduling]
+    name: Key, queue: str | Startable, *, using: str | None = None, **options: Unpack[Scheduling]
 ) -> None:
     """Make or change a schedule, with the current atomic block."""
     _joined(using).schedule(name, queue, **options)

@@ -34,5 +34,11 @@ update onceward_names set $moved_back(since), $moved_back(due_at);
 -- name: move_back_dedupe
 update onceward_dedupe set $moved_back(expires_at);
 
+-- name: move_back_steps
+update onceward_steps set $moved_back(created_at);
+
+-- name: move_back_signals
+update onceward_signals set $moved_back(created_at);
+
 -- name: move_back_retries
 update onceward_holds set $moved_back(due_at) where due_at is not null;

@@ -1,7 +1,7 @@
 -- name: take_lease
 -- A dump adds its primary keys after all its rows. Naming them, here and below, makes a worker fail
 -- and try again until then, so that it never starts on half a database.
-insert into onceward_workers (id, queue, name, expires_at, version) values (:lease, '', :name, $after(:seconds), 5)
+insert into onceward_workers (id, queue, name, expires_at, version) values (:lease, '', :name, $after(:seconds), 6)
 on conflict (id) do nothing;
 
 -- name: renew_lease

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, TypeVar, Unpack
 
-from onceward.message.outgoing import Key, check_key, check_queue
-from onceward.schedules.definition import Scheduling, check_name, define
+from onceward.message.outgoing import Batch, Key, check_key, check_queue
+from onceward.schedules.definition import Scheduling, Startable, check_name, define
 from onceward.schedules.storing import scheduling, unscheduling
 from onceward.stores.borrowing import Exchange
 from onceward.stores.calls import AnyCall
@@ -31,13 +31,19 @@ class AsyncProducer(ABC):
         """Give `queue` no more copies. It keeps those that it has. True if it was subscribed."""
         return await self._perform(changed(unsubscribing(queue, topic)))
 
-    async def schedule(self, name: Key, queue: str, **options: Unpack[Scheduling]) -> None:
+    async def schedule(
+        self, name: Key, queue: str | Startable, **options: Unpack[Scheduling]
+    ) -> None:
         """Make or change a schedule, whose ticks any worker enqueues, if this commits."""
         await self._perform(scheduling(define(name, queue, options)))
 
     async def unschedule(self, name: Key) -> bool:
         """Remove a schedule, and say whether there was one. Ticks that it has enqueued stay."""
         return await self._perform(unscheduling(check_name(name)))
+
+    @abstractmethod
+    def _send(self, batch: Batch) -> object:
+        """Enqueue it. The result is to be awaited if that runs a statement."""
 
     @abstractmethod
     async def _perform(self, exchange: Exchange[T]) -> T:

@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, TypeVar, Unpack
 
-from onceward.message.outgoing import Key, check_key, check_queue
-from onceward.schedules.definition import Scheduling, check_name, define
+from onceward.message.outgoing import Batch, Key, check_key, check_queue
+from onceward.schedules.definition import Scheduling, Startable, check_name, define
 from onceward.schedules.storing import scheduling, unscheduling
 from onceward.stores.borrowing import Exchange
 from onceward.stores.calls import AnyCall
@@ -32,13 +32,19 @@ class Producer(ABC):
         """Give `queue` no more copies. It keeps those that it has. True if it was subscribed."""
         return self._perform(changed(unsubscribing(queue, topic)))
 
-    def schedule(self, name: Key, queue: str, **options: Unpack[Scheduling]) -> None:
+    def schedule(
+        self, name: Key, queue: str | Startable, **options: Unpack[Scheduling]
+    ) -> None:
         """Make or change a schedule, whose ticks any worker enqueues, if this commits."""
         self._perform(scheduling(define(name, queue, options)))
 
     def unschedule(self, name: Key) -> bool:
         """Remove a schedule, and say whether there was one. Ticks that it has enqueued stay."""
         return self._perform(unscheduling(check_name(name)))
+
+    @abstractmethod
+    def _send(self, batch: Batch) -> object:
+        """Enqueue it. The result is to be awaited if that runs a statement."""
 
     @abstractmethod
     def _perform(self, exchange: Exchange[T]) -> T:

@@ -237,6 +237,9 @@ class Transaction(Producer):
         if self._mode.read_only:
             raise TransactionError("A read-only transaction cannot enqueue. Drop read_only=True.")
 
+    def _send(self, batch: Batch) -> object:
+        return self._add(batch)
+
     def _add(self, batch: Batch) -> list[str]:
         self._check_can_write()
         if limit := self._store.max_payload or self._connection.max_payload:

@@ -56,8 +56,8 @@ class Executor:
         # Apart from the application's pool. Each handler's concurrency and `Pacing` limit them.
         most = 2 * sum(handler.concurrency for handler in self._transactional) + 1
         self._pool, self._async_pool = Pool(db._store, most), AsyncPool(db._store, most)
-        self._replay, self._async_replay = Replay(self._pool), AsyncReplay(self._async_pool)
-        self._framework, self._pacing = framework_for(handlers, slots), Pacing(db._store, slots)
+        self.replay, self.async_replay = Replay(self._pool), AsyncReplay(self._async_pool)
+        self._framework, self.pacing = framework_for(handlers, slots), Pacing(db._store, slots)
         self._functions: dict[str, Any] = {}
         self.stopping = False
 
@@ -78,25 +78,25 @@ class Executor:
             limiter = self._limiters.setdefault(handler.queue, new)
         function = self._function_of(handler)
         setting = Setting(handler, function, feed, gate, results, suspects, lambda: self.stopping)
-        shared = self._defaults, delivery, gate, self._framework, self._pacing
+        shared = self._defaults, delivery, gate, self._framework, self.pacing
         if last := handler.last_resort:
             consumer = (
-                AsyncConsumer(last, self._async_replay, *shared)
+                AsyncConsumer(last, self.async_replay, *shared)
                 if last.is_async
-                else Consumer(last, self._replay, *shared)
+                else Consumer(last, self.replay, *shared)
             )
             last_resort = LastResort(handler, consumer, self._framework, self._loop, results)
             setting = setting._replace(last_resort=last_resort)
         if handler.is_async:
             awaited = None
             if handler.transactional:
-                awaited = AsyncConsumer(handler, self._async_replay, *shared)
+                awaited = AsyncConsumer(handler, self.async_replay, *shared)
             make_task = async_runners_of(setting, limiter, awaited)
             feed.launch = lambda: self._start_task(make_task(), feed, results)
         else:
             plain = None
             if handler.transactional:
-                plain = Consumer(handler, self._replay, *shared)
+                plain = Consumer(handler, self.replay, *shared)
             make = runners_of(setting, limiter, plain)
             feed.launch = lambda: self._start_thread(make(), feed, results)
         return feed

@@ -1,8 +1,10 @@
 """Keeps transactional handlers from taking all that the application shares with them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import monotonic, time
 
-from onceward.runtime.turns import Turns
+from onceward.runtime.turns import Turn, Turns
 from onceward.stores.base import Store
 from onceward.worker.handler import Handler
 
@@ -63,3 +65,15 @@ class Pacing:
     def turns_of(self, handler: Handler) -> Turns | None:
         """A concurrency that the user chose is honoured, where the database allows it."""
         return self._turns if self.pace or handler.shares_slots else None
+
+    @contextmanager
+    def turn_for(self, handler: Handler) -> Iterator[Turn | None]:
+        """For a transaction in the middle of a call. The block must wait for it."""
+        turn = turns.ask() if (turns := self.turns_of(handler)) else None
+        try:
+            yield turn
+        finally:
+            if turn:
+                if self.pace and turn.has_come:
+                    self.pace.ended()
+                turn.end()

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from onceward import events
 from onceward.errors import Postponed, Reject, RetryAfter
-from onceward.retrying import backoff
+from onceward.retrying import Policy, backoff
 from onceward.schedules.definition import is_tick
 from onceward.stores.base import DatabaseUnavailable
 from onceward.stores.records import Failure, Row
@@ -41,7 +41,7 @@ def judge(handler: Handler, row: Row, error: BaseException) -> Failure | None:
     if _is_database_fault(handler, error):
         return _retry_after_database_fault(handler, row, error)
     try:
-        delay = _delay(handler, row, error)
+        delay = delay_after(handler.retry, error, row.attempts + 1, row.failing_for)
     except Exception as fault:  # No traceback: it would include the handler's error.
         if not handler.failure_log.is_full:
             log.error(
@@ -122,15 +122,17 @@ def _retry_after_database_fault(handler: Handler, row: Row, error: BaseException
     return Failure(row, row.attempts, describe(error)[0], delay)
 
 
-def _delay(handler: Handler, row: Row, error: BaseException) -> float | None:
+def delay_after(
+    policy: Policy, error: BaseException, attempt: int, failing_for: float
+) -> float | None:
+    """The wait before the next attempt, or None if there is none."""
     if isinstance(error, Reject) or not isinstance(error, Exception):
         return None
-    policy = handler.retry
     if isinstance(error, RetryAfter):  # The handler has said both whether and when.
         policy = policy.replace(on=RetryAfter, backoff=backoff.fixed(0))
-    delay = policy.next_delay(error, row.attempts + 1, row.failing_for)
+    delay = policy.next_delay(error, attempt, failing_for)
     if delay is not None and policy.on_retry:
-        policy.on_retry(row.attempts + 1, delay, error)
+        policy.on_retry(attempt, delay, error)
     return delay
 
 

@@ -10,6 +10,7 @@ from onceward.message.priorities import split_name
 from onceward.stores.operations.admin import minutes
 from onceward.stores.operations.transactions import delayed, once_keys, outbox
 from onceward.worker.agenda import Job
+from onceward.worker.maintenance.runs import RunPruner
 from onceward.worker.queue.served import ServedQueue
 from onceward.worker.queue.session import Shared
 from onceward.worker.topics import prune_unheard
@@ -28,6 +29,7 @@ class Upkeep:
         self._shared = shared
         self._pool = shared.connections.pool
         self._queues = queues
+        self._runs = RunPruner(self._pool)
         self._recording = threading.Lock()
         self._pruned = False
 
@@ -51,7 +53,7 @@ class Upkeep:
                     self._pruned = False
                     return monotonic() + 0.05
             self._pool.run(minutes.prune_minutes(int(time.time() // 60) - _KEPT_MINUTES))
-            if self._prune_once_keys() or prune_unheard(self._pool):
+            if self._prune_once_keys() or prune_unheard(self._pool) or self._runs.prune():
                 self._pruned = False
                 return monotonic() + 0.05
         return monotonic() + _PRUNE_EVERY

@@ -228,6 +228,9 @@ class AsyncJoined(AsyncProducer):
                 return True
         return False
 
+    def _send(self, batch: Batch) -> object:
+        return self._insert(batch)
+
     async def _insert(self, batch: Batch) -> list[str]:
         route, held = await self._route(), []
         if (tx := current.get()) and tx._open:

@@ -207,6 +207,9 @@ class Joined(Producer):
                 return True
         return False
 
+    def _send(self, batch: Batch) -> object:
+        return self._insert(batch)
+
     def _insert(self, batch: Batch) -> list[str]:
         route, held = self._route(), []
         if (tx := current.get()) and tx._open:

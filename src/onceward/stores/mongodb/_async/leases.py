@@ -37,7 +37,7 @@ async def create_queue_lanes(db: AsyncContext, queue: str, lanes: list[int]) -> 
 
 @writes
 async def take_lease(db: AsyncContext, lease: str, name: str, seconds: float) -> None:
-    worker = {"name": name, "expires_at": await db.now() + seconds, "version": 5}
+    worker = {"name": name, "expires_at": await db.now() + seconds, "version": 6}
     if await db.insert_missing("workers", {"id": lease}, worker):
         fences = [{"_id": id, "lease": lease, "number": n} for n, id in enumerate(_fences(lease))]
         await db.insert("fences", fences)

@@ -12,6 +12,7 @@ from onceward.stores.mongodb._async import (  # noqa: F401  They register their 
     leases,
     mail,
     producer,
+    runs,
     schedules,
     schema,
     stored_times,

@@ -26,6 +26,16 @@ async def move_back_dedupe(db: AsyncContext, seconds: float) -> None:
 
 
 @writes
+async def move_back_steps(db: AsyncContext, seconds: float) -> None:
+    await _move_back(db, "steps", seconds, "created_at")
+
+
+@writes
+async def move_back_signals(db: AsyncContext, seconds: float) -> None:
+    await _move_back(db, "signals", seconds, "created_at")
+
+
+@writes
 async def move_back_retries(db: AsyncContext, seconds: float) -> None:
     await _move_back(db, "holds", seconds, "due_at")
 

@@ -38,7 +38,7 @@ def create_queue_lanes(db: Context, queue: str, lanes: list[int]) -> None:
 
 @writes
 def take_lease(db: Context, lease: str, name: str, seconds: float) -> None:
-    worker = {"name": name, "expires_at": db.now() + seconds, "version": 5}
+    worker = {"name": name, "expires_at": db.now() + seconds, "version": 6}
     if db.insert_missing("workers", {"id": lease}, worker):
         fences = [{"_id": id, "lease": lease, "number": n} for n, id in enumerate(_fences(lease))]
         db.insert("fences", fences)

@@ -13,6 +13,7 @@ from onceward.stores.mongodb._sync import (  # noqa: F401  They register their s
     leases,
     mail,
     producer,
+    runs,
     schedules,
     schema,
     stored_times,

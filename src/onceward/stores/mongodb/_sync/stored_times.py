@@ -27,6 +27,16 @@ def move_back_dedupe(db: Context, seconds: float) -> None:
 
 
 @writes
+def move_back_steps(db: Context, seconds: float) -> None:
+    _move_back(db, "steps", seconds, "created_at")
+
+
+@writes
+def move_back_signals(db: Context, seconds: float) -> None:
+    _move_back(db, "signals", seconds, "created_at")
+
+
+@writes
 def move_back_retries(db: Context, seconds: float) -> None:
     _move_back(db, "holds", seconds, "due_at")
 

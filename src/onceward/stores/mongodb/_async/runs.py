@@ -1,0 +1,13 @@
+"""What a workflow asks that is not plain."""
+
+from typing import Any
+
+from onceward.stores.mongodb._async.context import AsyncContext, writes
+
+
+@writes
+async def add_events(db: AsyncContext, *params: Any) -> None:
+    (*columns, keep), now = params, await db.now()
+    times = {"created_at": now, "expires_at": None if keep is None else now + keep}
+    rows = zip(*columns, strict=True)
+    await db.insert("steps", [times | {"run": r, "turn": t, "payload": p} for r, t, p in rows])

@@ -1,0 +1,14 @@
+# Generated from ../_async/runs.py by scripts/generate_sync.py.
+"""What a workflow asks that is not plain."""
+
+from typing import Any
+
+from onceward.stores.mongodb._sync.context import Context, writes
+
+
+@writes
+def add_events(db: Context, *params: Any) -> None:
+    (*columns, keep), now = params, db.now()
+    times = {"created_at": now, "expires_at": None if keep is None else now + keep}
+    rows = zip(*columns, strict=True)
+    db.insert("steps", [times | {"run": r, "turn": t, "payload": p} for r, t, p in rows])

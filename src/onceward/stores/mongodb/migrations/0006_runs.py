@@ -1,0 +1,9 @@
+"""Runs of workflows, their histories and signals, and the results of tasks."""
+
+from onceward.stores.mongodb.migrations import collection, index
+
+STEPS = [
+    collection("runs", index("slot", unique=True), index("state", "created_at"), index("id")),
+    collection("steps", index("run", "turn", unique=True), index("expires_at")),
+    collection("signals", index("run", "id", unique=True), index("created_at")),
+]

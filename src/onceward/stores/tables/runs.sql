@@ -1,0 +1,55 @@
+-- name: add_run
+insert into onceward_runs (slot, id, name, state, payload, created_at, updated_at)
+values (:slot, :id, :name, :state, :payload, $now, $now) on conflict (slot) do nothing;
+
+-- name: read_runs
+select slot, state, payload from onceward_runs where slot $in(:slots);
+
+-- name: set_run_state
+update onceward_runs set state = :state, updated_at = $now where slot $in(:slots);
+
+-- name: add_events
+insert into onceward_steps (run, turn, payload, created_at, expires_at)
+select run, turn, payload, $now, $after(:keep) from $each(batch, :slots as run, :turns as turn, :payloads as payload);
+
+-- name: read_events
+select run, turn, payload, $unix(created_at) from onceward_steps where run $in(:slots);
+
+-- name: read_outcome
+select payload from onceward_steps where run = :slot and turn = 0;
+
+-- name: find_ended
+select run from onceward_steps where run $in(:slots) and turn = 0;
+
+-- name: read_last_event
+select payload from onceward_steps where run = :slot order by turn desc limit 1;
+
+-- name: add_signal
+insert into onceward_signals (run, id, payload, created_at) values (:run, :id, :payload, $now) on conflict (run, id) do nothing;
+
+-- name: read_signals
+select run, id, payload, $unix(created_at) from onceward_signals where run $in(:slots);
+
+-- name: find_signalled
+select run from onceward_signals where run $in(:slots) and id = :id;
+
+-- name: find_death
+select error from onceward_parked where id = :id and $is(dead);
+
+-- name: list_expired_runs
+select run from onceward_steps where expires_at < $now order by expires_at limit :limit;
+
+-- name: list_signalled_long_ago
+select run from onceward_signals where created_at < $after(:seconds) and run > :after order by run limit :limit;
+
+-- name: find_runs
+select slot from onceward_runs where slot $in(:slots);
+
+-- name: delete_runs
+delete from onceward_runs where slot $in(:slots);
+
+-- name: delete_events
+delete from onceward_steps where run $in(:slots);
+
+-- name: delete_signals
+delete from onceward_signals where run $in(:slots);

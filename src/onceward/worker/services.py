@@ -1,0 +1,112 @@
+"""What a worker lends to tasks and workflows: shared commits, and transactions of their own."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
+from functools import partial
+from math import inf
+from time import sleep
+from typing import Any, Protocol
+
+from onceward.detect.databases import Fault
+from onceward.retrying import Detector
+from onceward.runs.journal import Request, serve
+from onceward.runtime.turns import Turn
+from onceward.stores.base import Store
+from onceward.transactions.context import worker_lease
+from onceward.transactions.options import DEFAULT_RETRY, Settings
+from onceward.worker.agenda import Job
+from onceward.worker.handler import Handler
+from onceward.worker.queue.session import Shared
+
+_MAX_SHARED = 256
+
+
+class Services(Protocol):
+    """A worker has them while it runs, and so has one that `testing.drain` stands in for."""
+
+    def ask(self, request: Request) -> Any: ...
+
+    async def async_ask(self, request: Request) -> Any: ...
+
+    def transact(self, handler: Handler, function: Callable[[Any], Any]) -> Any: ...
+
+    async def async_transact(self, handler: Handler, function: Callable[[Any], Any]) -> Any: ...
+
+
+class EngineServices:
+    def __init__(self, shared: Shared, store: Store, defaults: Settings) -> None:
+        self._shared, self._executor = shared, shared.executor
+        connections = shared.connections
+        self._waiting: deque[tuple[Request, Future[Any]]] = deque()
+        self._job = Job(shared.agenda, self._serve_waiting)
+        # Not for ever: the message is tried again if this gives up.
+        policy = defaults.upkeep.replace(
+            on=lambda e: not connections.stopping and defaults.upkeep.on(e)
+        )
+        self._run = partial(policy.call, connections.pool.run)
+        # As for a transactional handler, only conflicts replay in the slot.
+        conflict = Detector(lambda error: store.fault(error) is Fault.CONFLICT)
+        options = {"retry": DEFAULT_RETRY.replace(on=conflict, deadline=10), "connect_retry": None}
+        self._settings = Settings(conflict, {"timeout": None} | defaults.options | options)
+
+    def ask(self, request: Request) -> Any:
+        return self._submit(request).result()
+
+    async def async_ask(self, request: Request) -> Any:
+        return await asyncio.wrap_future(self._submit(request))
+
+    def transact(self, handler: Handler, function: Callable[[Any], Any]) -> Any:
+        with self._turn_of(handler) as turn:
+            if turn:
+                turn.wait()
+            if rest := self._rest():
+                sleep(rest)
+            return self._executor.replay.run(self._settings, function, (), {})
+
+    async def async_transact(self, handler: Handler, function: Callable[[Any], Any]) -> Any:
+        with self._turn_of(handler) as turn:
+            if turn:
+                await turn.async_wait()
+            if rest := self._rest():
+                await asyncio.sleep(rest)
+            return await self._executor.async_replay.run(self._settings, function, (), {})
+
+    def _turn_of(self, handler: Handler) -> AbstractContextManager[Turn | None]:
+        worker_lease.set(self._shared.lease.id)  # So that a takeover ends the transaction.
+        return self._executor.pacing.turn_for(handler)
+
+    def _rest(self) -> float:
+        pace = self._executor.pacing.pace
+        return pace.short_rest() if pace else 0
+
+    def _submit(self, request: Request) -> Future[Any]:
+        answer: Future[Any] = Future()
+        answer.set_running_or_notify_cancel()  # A caller that is cancelled cannot take it back.
+        self._waiting.append((request, answer))
+        self._job.wake()
+        return answer
+
+    def _serve_waiting(self) -> float:
+        """All that was asked during the last commit shares the next."""
+        count = min(len(self._waiting), _MAX_SHARED)
+        if asked := [self._waiting.popleft() for _ in range(count)]:
+            self._serve(asked)
+        return 0 if self._waiting else inf
+
+    def _serve(self, asked: list[tuple[Request, Future[Any]]]) -> None:
+        connections = self._shared.connections
+        try:
+            answers = serve(self._run, connections.dialect, [request for request, _ in asked])
+        except Exception as error:
+            if len(asked) == 1 or connections.pool.store.fault(error) is Fault.UNAVAILABLE:
+                for _, future in asked:
+                    future.set_exception(error)
+            else:  # One run's refusal must not cost the others their checkpoints.
+                for each in asked:
+                    self._serve([each])
+        else:
+            for (_, future), answer in zip(asked, answers, strict=True):
+                future.set_result(answer)

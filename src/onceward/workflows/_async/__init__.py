@@ -1,0 +1,1 @@
+"""Edit these. `scripts/generate_sync.py` writes `_sync` from them."""

@@ -1,0 +1,308 @@
+"""What a workflow's function is given. Each visit runs the function from its start, and a step
+that the history holds returns what it returned then."""
+
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn, ParamSpec, TypeVar, TypeVarTuple, overload
+from uuid import UUID
+
+from onceward.errors import ConfigurationError, InvalidMessage, StepFailed, WaitTimeout
+from onceward.message.outgoing import Key, check_key
+from onceward.message.timing import check_delay
+from onceward.retrying import Duration, Policy
+from onceward.runs import slot_of, values
+from onceward.runs.history import (
+    MAX_BYTES,
+    MAX_EVENTS,
+    Event,
+    Kind,
+    Step,
+    StepKey,
+    key_of,
+    read_event,
+)
+from onceward.runs.sending import Address
+from onceward.runs.states import State
+from onceward.runtime.concurrency import AsyncResult
+from onceward.transactions._async.transaction import AsyncTransaction
+from onceward.worker.handler import stored_policy
+from onceward.workflows._async.recording import Action, AsyncRecording
+from onceward.workflows._async.results import value_of
+from onceward.workflows.child import Child
+from onceward.workflows.runnable import Runnable
+from onceward.workflows.stops import Parking, Suspended, Unwinding
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+_REMEDY = (
+    "Deploy code that matches its history, or that tells the two apart by flow.version, and "
+    "resume the run."
+)
+
+
+class AsyncFlow:
+    """Take one step at a time. Outside its steps, the function must do the same on every visit."""
+
+    def __init__(self, recording: AsyncRecording, policy: Policy) -> None:
+        self._recording, self._history, self._policy = recording, recording.history, policy
+        self._reached: set[StepKey] = set()
+        self._in_step: str | None = None
+        self._undos: list[Action] = []
+        # The children whose results it has not had, by their steps' names.
+        self._children: dict[str, Address] = {}
+        # The last error that a step raised in the function, with that step's event.
+        self._raised: tuple[BaseException, Event] | None = None
+        self._signals: defaultdict[tuple[str, str], deque[tuple[Event, float]]] = defaultdict(deque)
+        for row in recording.signals:
+            if row.id not in self._history.signals_taken:
+                signal = read_event(row.payload)
+                signal.signal = row.id
+                self._signals[signal.kind, signal.name].append((signal, row.created_at))
+
+    @property
+    def id(self) -> str:
+        return self._recording.run.id
+
+    @property
+    def version(self) -> int:
+        """The workflow's `version` in the code that started this run."""
+        return self._recording.start.version
+
+    @overload  # Only in the async form.
+    async def step(
+        self,
+        name: Key,
+        fn: Callable[[*Ts], Awaitable[T]],
+        /,
+        *args: *Ts,
+        undo: Callable[[*Ts], object] | None = ...,
+        retry: Policy | None = ...,
+        **kwargs: Any,
+    ) -> T: ...
+
+    @overload  # Only in the async form.
+    async def step(
+        self,
+        name: Key,
+        fn: Callable[[*Ts], T],
+        /,
+        *args: *Ts,
+        undo: Callable[[*Ts], object] | None = ...,
+        retry: Policy | None = ...,
+        **kwargs: Any,
+    ) -> T: ...
+
+    async def step(
+        self,
+        name: Key,
+        fn: Callable[[*Ts], AsyncResult[T]],
+        /,
+        *args: *Ts,
+        undo: Callable[[*Ts], object] | None = None,
+        retry: Policy | None = None,
+        **kwargs: Any,
+    ) -> T:
+        """Call `fn(*args)` at least once, and keep its result. Raises `StepFailed`."""
+        result: T = await self._act("step", name, fn, args, kwargs, undo, retry)
+        return result
+
+    @overload  # Only in the async form.
+    async def transaction(
+        self,
+        name: Key,
+        fn: Callable[[AsyncTransaction, *Ts], Awaitable[T]],
+        /,
+        *args: *Ts,
+        undo: Callable[[AsyncTransaction, *Ts], object] | None = ...,
+        retry: Policy | None = ...,
+        **kwargs: Any,
+    ) -> T: ...
+
+    @overload  # Only in the async form.
+    async def transaction(
+        self,
+        name: Key,
+        fn: Callable[[AsyncTransaction, *Ts], T],
+        /,
+        *args: *Ts,
+        undo: Callable[[AsyncTransaction, *Ts], object] | None = ...,
+        retry: Policy | None = ...,
+        **kwargs: Any,
+    ) -> T: ...
+
+    async def transaction(
+        self,
+        name: Key,
+        fn: Callable[[AsyncTransaction, *Ts], AsyncResult[T]],
+        /,
+        *args: *Ts,
+        undo: Callable[[AsyncTransaction, *Ts], object] | None = None,
+        retry: Policy | None = None,
+        **kwargs: Any,
+    ) -> T:
+        """Call `fn(tx, *args)`, whose writes apply exactly once. Raises `StepFailed`."""
+        result: T = await self._act("transaction", name, fn, args, kwargs, undo, retry)
+        return result
+
+    async def sleep(self, name: Key, duration: Duration) -> None:
+        """Go on after `duration`, holding no slot meanwhile."""
+        wait, recording = check_delay(duration, "duration"), self._recording
+        with self._reaching("sleep", name) as (text, step):
+            if step is None:
+                await recording.suspend(Event("sleep", text, "waiting"), State.SLEEPING, wait)
+            elif not step.is_over:
+                if not recording.is_due(step):
+                    recording.stop(Suspended())
+                await recording.record(Event("sleep", text, "done"))
+
+    async def wait(
+        self, name: Key, timeout: Duration | None = None, *, signal: str | None = None
+    ) -> Any:
+        """The value of the next signal named `signal`, or else `name`. Raises `WaitTimeout`."""
+        wait = None if timeout is None else check_delay(timeout, "timeout")
+        with self._reaching("wait", name) as (text, step):
+            event = await self._receive("wait", text, step, signal or text, wait)
+        if event.outcome == "failed":
+            self._raise(WaitTimeout(event.error), event)
+        return values.decode(event.value, self._recording.module)
+
+    async def start(
+        self, name: Key, workflow: Runnable[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Child[T]:
+        """Start a run of its own, once. It is cancelled if this one fails or is cancelled."""
+        if getattr(workflow, "kind", None) != "workflow":
+            raise ConfigurationError(
+                "flow.start takes a workflow. Call a function or a task with flow.step, or start a "
+                "task with flow.transaction(name, task.start, …)."
+            )
+        recording = self._recording
+        with self._reaching("child", name) as (text, step):
+            id = str(UUID(slot_of(recording.run.slot, text)))
+            if step is None:
+                arguments = workflow._parameters.pack(args, kwargs)
+                options: Any = {"id": id, "headers": recording.start.headers}
+                message, _ = workflow._first_message(arguments, options, recording.run)
+                value = values.encode(
+                    [workflow.queue, workflow.name, id], None, "A child's address"
+                )
+                await recording.record(Event("child", text, "done", value), messages=[message])
+            else:
+                value = step.last.value
+        self._children[text] = Address(*values.decode(value, None))
+        return Child(text, id, workflow._module)
+
+    async def result(self, child: Child[T], timeout: Duration | None = None) -> T:
+        """Wait for a child's value. Raises `RunFailed` or `WaitTimeout`."""
+        wait = None if timeout is None else check_delay(timeout, "timeout")
+        with self._reaching("join", child.name) as (text, step):
+            event = await self._receive("join", text, step, child.id, wait)
+        if event.signal is None:
+            self._raise(WaitTimeout(event.error), event)
+        self._children.pop(text, None)
+        result: T = value_of(_outcome_in(event), child._module, f"The child {text!r}")
+        return result
+
+    async def _act(
+        self, kind: Kind, name: Key, fn: Any, args: Any, kwargs: Any, undo: Any, retry: Any
+    ) -> Any:
+        if not callable(fn) or not (undo is None or callable(undo)):
+            raise ConfigurationError("A step takes a name and a function, and then its arguments.")
+        policy = self._policy if retry is None else stored_policy(retry)
+        action = Action(kind, _checked(name), fn, args, kwargs, policy, kind == "transaction")
+        undoing = undo and action._replace(kind="undo", function=undo)
+        try:
+            with self._reaching(kind, name):
+                event = await self._recording.perform(action, has_undo=bool(undo))
+                if event is None:
+                    self._recording.stop(Unwinding())
+        finally:
+            # A step that failed may have had its effect, unless it was a transaction.
+            step = self._recording.step(kind, action.name)
+            if undoing and step and (not action.transactional or step.last.outcome == "done"):
+                self._undos.append(undoing)
+        if event.outcome == "failed":
+            self._raise(StepFailed(f"The step {action.name!r} failed: {event.error}"), event)
+        # Also the first time, so that each visit sees the same value.
+        return values.decode(event.value, self._recording.module)
+
+    async def _receive(
+        self, kind: Kind, name: str, step: Step | None, signal: str, wait: float | None
+    ) -> Event:
+        """The event that ends a wait. A signal that came after its time-out is left for later."""
+        recording, waiting = self._recording, self._signals[kind, signal]
+        if step and step.is_over:
+            return step.last
+        if waiting and (step is None or waiting[0][1] <= step.due_at):
+            event = waiting.popleft()[0]
+            event.name = name
+        elif step is None or step.last.outcome == "resumed":
+            await recording.suspend(Event(kind, name, "waiting"), State.WAITING, wait)
+        elif recording.is_due(step):
+            error = f"The step {name!r} waited in vain for {step.last.wait:g} s."
+            event = Event(kind, name, "failed", error=error)
+        else:
+            recording.stop(Suspended())
+        await recording.record(event)
+        return event
+
+    @contextmanager
+    def _reaching(self, kind: Kind, name: Key) -> Iterator[tuple[str, Step | None]]:
+        """Around each step. Gives its name, and what the history holds of it."""
+        recording, history, text = self._recording, self._history, _checked(name)
+        if recording.stopped:
+            raise recording.stopped
+        key = key_of(kind, text)
+        step = history.steps.get(key)
+        if self._in_step is not None:
+            self._park(
+                f"The step {text!r} began while {self._in_step!r} was running. Take one step at a "
+                "time, never inside another, and run work side by side with flow.start."
+            )
+        if key in self._reached:
+            self._park(f"Two steps are named {text!r}. In a loop, put the index in the name.")
+        if step and step.last.kind != kind:
+            self._park(f"{text!r} was a {step.last.kind}, and is now a {kind}. {_REMEDY}")
+        self._reached.add(key)
+        history.expected.pop(key, None)
+        if not (step and step.is_over):
+            self._check_all_reached(f"reaches {text!r}")
+            if history.ending or recording.is_cancelled:
+                recording.stop(Unwinding())
+            if history.is_full:
+                raise ConfigurationError(
+                    f"A run's history holds {MAX_EVENTS:,} events and {MAX_BYTES >> 20} MiB. "
+                    "Split the work among child runs, or start a new run."
+                )
+        self._in_step = text
+        try:
+            yield text, step
+        finally:
+            self._in_step = None
+
+    def _check_all_reached(self, instead: str) -> None:
+        for _, name in self._history.expected:
+            self._park(f"Its history has the step {name!r} where the code {instead}. {_REMEDY}")
+
+    def _park(self, reason: str) -> NoReturn:
+        self._recording.stop(Parking(reason))
+
+    def _raise(self, error: Exception, event: Event) -> NoReturn:
+        self._raised = error, event
+        raise error
+
+
+def _checked(name: Key) -> str:
+    try:
+        return check_key(name, "A step's name")
+    except InvalidMessage as error:
+        raise ConfigurationError(
+            f"{error} The name comes first, as in flow.step(name, fn)."
+        ) from None
+
+
+def _outcome_in(event: Event) -> Event:
+    """A child's signal is always "done", and holds the child's own outcome."""
+    return read_event(event.value or "")

@@ -1,0 +1,103 @@
+"""A function to run later. Each run is one message."""
+
+from collections.abc import Callable, Coroutine
+from functools import partial
+from time import time
+from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
+
+from onceward.errors import InvalidMessage
+from onceward.message import outgoing
+from onceward.message.outgoing import Batch, check_key
+from onceward.message.timing import FIRST_TIME, MAX_DELAY
+from onceward.runs import slot_of
+from onceward.worker import Worker
+from onceward.workflows._async.task_calls import AsyncTaskCalls
+from onceward.workflows._sync.task_calls import TaskCalls
+from onceward.workflows.options import TaskOptions
+from onceward.workflows.routing import Routes, add_route
+from onceward.workflows.runnable import DEFAULT_KEEP, Runnable, Starting
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Task(Runnable[P, T]):
+    kind = "task"
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        super().__init__(function, "tx" if options.get("transactional") else None, options)
+        if self._parameters.returns_nothing and "keep" not in options:
+            self._keep = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the function here and now."""
+        return self.function(*args, **kwargs)
+
+    def _first_message(
+        self, arguments: dict[str, Any], options: Starting, parent: object = None
+    ) -> tuple[Batch, str]:
+        rest: Any = dict(options)
+        payload = {"task": self.name, "arguments": arguments}
+        if (given := rest.pop("id", None)) is None:
+            batch = outgoing.one(self.queue, payload, **rest)
+            return batch, batch.ids[0]
+        if rest.keys() & {"dedupe", "name"}:
+            raise InvalidMessage("id= drops a second start already. Drop dedupe= or name=.")
+        id = check_key(given, "A run's id")
+        rest.setdefault("dedupe_for", max(self._keep or 0, DEFAULT_KEEP))
+        batch = outgoing.one(
+            self.queue, payload | {"run": id}, dedupe=slot_of(self.name, id), **rest
+        )
+        if batch.due and batch.dedupe_for:  # The id must count for as long as its message waits.
+            batch.dedupe_for += batch.due if batch.due < FIRST_TIME else _until(batch.due)
+        return batch, id
+
+    def _add_to(self, worker: Worker) -> None:
+        # A shared queue's other workers move what they do not know to the task's own queue.
+        for queue in dict.fromkeys([self.queue, self.name]):
+            add_route(worker, self, queue, partial(self._register, worker, queue))
+
+    def _register(self, worker: Worker, queue: str, routes: Routes) -> None:
+        calls = (AsyncTaskCalls if self._is_async else TaskCalls)(worker, routes)
+        options = dict(self._options)
+        if callable(on_dead := options.get("on_dead")):
+            options["on_dead"] = calls.noting_failure(on_dead)
+        function = calls.in_transaction if options.get("transactional") else calls.plain
+        worker.handler(queue, **options)(function)
+
+
+def _until(moment: float) -> float:
+    return min(max(moment - time(), 0), MAX_DELAY)
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, T]], /) -> Task[P, T]: ...
+    @overload
+    def __call__(self, function: Callable[P, T], /) -> Task[P, T]: ...
+
+
+class _TransactionalDecorator(Protocol):
+    @overload
+    def __call__(
+        self, function: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]], /
+    ) -> Task[P, T]: ...
+    @overload
+    def __call__(self, function: Callable[Concatenate[Any, P], T], /) -> Task[P, T]: ...
+
+
+@overload
+def task(function: Callable[P, Coroutine[Any, Any, T]], /) -> Task[P, T]: ...
+@overload
+def task(function: Callable[P, T], /) -> Task[P, T]: ...
+@overload
+def task(
+    *, transactional: Literal[True], **options: Unpack[TaskOptions]
+) -> _TransactionalDecorator: ...
+@overload
+def task(
+    *, transactional: Literal[False] = False, **options: Unpack[TaskOptions]
+) -> _Decorator: ...
+def task(function: Any = None, /, **options: Any) -> Any:
+    """Make a function a task. It takes a handler's options, and `name`, `queue` and `keep`."""
+    return partial(Task, options=options) if function is None else Task(function, options)

@@ -1,0 +1,112 @@
+"""Tasks, through each interface."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from enum import Enum
+
+import pytest
+
+import onceward
+from onceward import Admin, Reject, RunFailed, WaitTimeout, Worker
+from tests.conformance._async.lenders import AsyncLenders
+from tests.support import async_work_until_idle, count
+
+
+class Size(Enum):
+    SMALL = 1
+
+
+@dataclass
+class Photo:
+    id: int
+    price: Decimal
+
+
+async def test_a_task_gets_its_arguments_and_gives_its_result(async_db, pair, backend, url):
+    backend.create("orders")
+    seen = []
+
+    @onceward.task
+    async def resize(photo: Photo, size: Size, *tags: str, copies: int = 2) -> Photo:
+        seen.append((photo, size, tags, copies))
+        return photo
+
+    @onceward.task(transactional=True)
+    async def place(tx, number: int) -> int:
+        await backend.insert(tx, "orders", number)
+        return -number
+
+    @onceward.task
+    async def note(number: int) -> None:
+        seen.append(number)
+
+    photo = Photo(7, Decimal("9.90"))
+    first = await async_db.run(resize.start, photo, Size.SMALL, "a")
+    for number in (1, 2):
+        assert await async_db.run(place.using(id="order-1").start, number) == "order-1"
+    lenders = AsyncLenders(async_db, pair, backend)
+    async with lenders.transaction() as connection:
+        await note.start(connection, 3)
+    with pytest.raises(KeyError):
+        async with lenders.transaction() as connection:
+            await note.start(onceward.join(connection), 4)
+            raise KeyError
+    with pytest.raises(WaitTimeout):
+        await resize.result(async_db, first, timeout=0)
+
+    worker = Worker(async_db)
+    worker.add(resize, place, note)
+    await async_work_until_idle(worker)
+    assert sorted(seen, key=str) == [(photo, Size.SMALL, ("a",), 2), 3]
+    assert await resize.result(async_db, first, timeout=0) == photo
+    assert await place.result(async_db, "order-1", timeout=0) == -1
+    assert (backend.values("orders"), count(url, "onceward_steps")) == ([1], 2)
+
+
+@pytest.mark.by_url
+async def test_a_failure_is_raised_by_result_until_a_retry_succeeds(async_db):
+    mended = []
+
+    async def fail(number: int) -> int:
+        if not mended:
+            raise Reject("no such photo")
+        return number
+
+    async def give_up(tx, message, error):
+        pass
+
+    held, taken = (
+        onceward.task(name="held")(fail),
+        onceward.task(name="taken", on_dead=give_up)(fail),
+    )
+    worker = Worker(async_db)
+    worker.add(held, taken)
+    runs = [
+        (task, await async_db.run(task.using(id=id).start, 1))
+        for task, id in [(held, None), (held, "photo-1"), (taken, None)]
+    ]
+    await async_work_until_idle(worker)
+    for task, run in runs:
+        with pytest.raises(RunFailed, match=r"failed: [\w.]*Reject: no such photo$"):
+            await task.result(async_db, run, timeout=0)
+    mended.append(True)
+    assert Admin(async_db).retry("held", all=True) == 2
+    await async_work_until_idle(worker)
+    assert [await held.result(async_db, run, timeout=0) for _, run in runs[:2]] == [1, 1]
+
+
+@pytest.mark.by_url
+async def test_a_worker_leaves_a_name_that_it_does_not_know(async_db):
+    async def double(number: int) -> int:
+        return 2 * number
+
+    old, new = (onceward.task(name=name, queue="shared")(double) for name in ("old", "new"))
+    run = await async_db.run(new.start, 1)
+    known = await async_db.run(old.start, 2)
+    for tasks in ([old], [old, new]):
+        assert not any(each.dead or each.retrying for each in Admin(async_db).status().values())
+        worker = Worker(async_db)
+        worker.add(*tasks)
+        await async_work_until_idle(worker)
+        assert await old.result(async_db, known, timeout=0) == 4
+    assert await new.result(async_db, run, timeout=0) == 2
