@@ -152,12 +152,12 @@ def _ending_asgirefs_threads():
 
 _THROUGH_ORMS = [
     SqlAlchemy("postgresql", driver="psycopg"),
-    SqlAlchemy("postgresql", driver="psycopg2", forms=("sync",)),
+    SqlAlchemy("postgresql", driver="psycopg2", forms=("sync",), core_only=True),
     SqlAlchemy("postgresql", driver="asyncpg", forms=("async",), lacks=("composed SQL", "scripts")),
     SqlAlchemy("sqlite", driver="pysqlite", forms=("sync",)),
     SqlAlchemy("sqlite", driver="aiosqlite", forms=("async",)),
     SqlAlchemy("mssql", driver="pyodbc", forms=("sync",)),
-    SqlAlchemy("mysql", driver="pymysql", forms=("sync",)),
+    SqlAlchemy("mysql", driver="pymysql", forms=("sync",), core_only=True),
     SqlAlchemy("mysql", driver="mysqldb", forms=("sync",), core_only=True, dialect="mariadb"),
     SqlAlchemy("mysql", driver="asyncmy", forms=("async",)),
     SqlAlchemy("mysql", driver="aiomysql", forms=("async",), core_only=True),

@@ -5,13 +5,12 @@ from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn, ParamSpec, TypeVar, TypeVarTuple, overload
-from uuid import UUID
 
 from onceward.errors import ConfigurationError, InvalidMessage, StepFailed, WaitTimeout
 from onceward.message.outgoing import Key, check_key
 from onceward.message.timing import check_delay
 from onceward.retrying import Duration, Policy
-from onceward.runs import slot_of, values
+from onceward.runs import values
 from onceward.runs.history import (
     MAX_BYTES,
     MAX_EVENTS,
@@ -180,19 +179,18 @@ class AsyncFlow:
             )
         recording = self._recording
         with self._reaching("child", name) as (text, step):
-            id = str(UUID(slot_of(recording.run.slot, text)))
             if step is None:
                 arguments = workflow._parameters.pack(args, kwargs)
-                options: Any = {"id": id, "headers": recording.start.headers}
-                message, _ = workflow._first_message(arguments, options, recording.run)
+                options: Any = {"headers": recording.start.headers}
+                message, id = workflow._first_message(arguments, options, recording.run)
                 value = values.encode(
                     [workflow.queue, workflow.name, id], None, "A child's address"
                 )
                 await recording.record(Event("child", text, "done", value), messages=[message])
             else:
                 value = step.last.value
-        self._children[text] = Address(*values.decode(value, None))
-        return Child(text, id, workflow._module)
+        self._children[text] = address = Address(*values.decode(value, None))
+        return Child(text, address.id, workflow._module)
 
     async def result(self, child: Child[T], timeout: Duration | None = None) -> T:
         """Wait for a child's value. Raises `RunFailed` or `WaitTimeout`."""

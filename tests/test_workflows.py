@@ -1,0 +1,205 @@
+"""What tasks and workflows refuse, and the engine's corners, on SQLite."""
+
+import asyncio
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from uuid import uuid4
+
+import pytest
+
+import onceward
+from onceward import ConfigurationError, InvalidArguments, InvalidMessage, Reject, RunFailed, Worker
+from onceward.runs import history
+from onceward.testing import drain
+from tests.support import count, query
+
+
+@pytest.fixture
+def url(tmp_path):
+    return f"sqlite:///{tmp_path / 'test.db'}"
+
+
+@dataclass
+class Photo:
+    id: int
+
+
+@onceward.task
+def resize(photo: Photo, size: int = 256, note=None) -> str:
+    return f"{photo.id}-{size}"
+
+
+def finish(db, *functions):
+    worker = Worker(db)
+    worker.add(*functions)
+    worker.run(until_idle=True)
+
+
+@pytest.mark.parametrize(
+    ("args", "text"),
+    [
+        ((), "missing a required argument: 'photo'"),
+        ((Photo(1), "large"), "'size' of resize should be int, and this str is not"),
+        (({"id": 1},), "'photo' of resize would arrive changed"),
+        ((Photo(1), 1, Photo(2)), "'note' of resize would arrive changed"),
+        ((Photo(1), 1, object()), "'note' of resize cannot be stored"),
+    ],
+)
+def test_arguments_are_checked_at_the_start(db, url, args, text):
+    with pytest.raises(InvalidArguments, match=text):
+        db.run(resize.start, *args)
+    assert count(url, "onceward_messages") == 0
+
+
+def test_a_stored_call_outlives_a_new_default_but_not_a_lost_parameter(db):
+    def before(when: datetime, id, old: int = 0):
+        pass
+
+    def after(new: int = 5, *, id, when: datetime):
+        return when, id, new
+
+    old, new = (onceward.task(name="changed")(function) for function in (before, after))
+    values = datetime.now(UTC), uuid4()
+    fits, misfit = db.run(old.start, *values), db.run(old.start, *values, 1)
+    finish(db, new)
+    assert new.result(db, fits, timeout=0) == (*values, 5)
+    with pytest.raises(RunFailed, match="does not fit the parameter 'old'"):
+        new.result(db, misfit, timeout=0)
+
+
+def test_a_task_is_still_its_function_and_has_its_modules_name():
+    assert (resize(Photo(7)), resize.__name__) == ("7-256", "resize")
+    assert resize.name == resize.queue == "tests.test_workflows.resize"
+
+
+def test_mistakes_name_their_remedy(db):
+    @onceward.task
+    def silent() -> None:
+        pass
+
+    flow = onceward.workflow(name="flow")(lambda flow: None)
+    rival = onceward.task(name="rival", queue=resize.queue, concurrency=1)(resize.function)
+    for text, mistake in {
+        "Give it keep=": lambda: silent.result(db, "run"),
+        "first argument is the transaction": lambda: resize.start(db, Photo(1)),
+        "outside `tx`": lambda: db.run(lambda tx: resize.result(db, "run")),
+        "must take `flow`": lambda: onceward.workflow(name="flow")(lambda: None),
+        "takes no key=": lambda: db.run(flow.using(key="a").start),
+        "takes no priority=": lambda: db.run(flow.using(priority=1).start),
+        "same options": lambda: Worker(db).add(resize, rival),
+        "Two functions are named": lambda: Worker(db).add(resize, onceward.task(resize.function)),
+        "is neither": lambda: Worker(db).add(print),
+    }.items():
+        with pytest.raises(
+            (ConfigurationError, InvalidMessage, onceward.TransactionError), match=text
+        ):
+            mistake()
+
+
+def repeats_a_name(flow):
+    for _ in range(2):
+        flow.step("same", int)
+
+
+def nests(flow):
+    flow.step("outer", lambda: flow.step("inner", int))
+
+
+async def gathers(flow):
+    await asyncio.gather(*[flow.step(name, asyncio.sleep, 0.01) for name in "ab"])
+
+
+@pytest.mark.parametrize(
+    ("function", "text"),
+    [
+        (repeats_a_name, "Two steps are named 'same'"),
+        (nests, "'inner' began"),
+        (gathers, "'b' began"),
+    ],
+)
+def test_a_run_that_could_not_be_replayed_is_parked(db, function, text):
+    workflow = onceward.workflow(function)
+    run = db.run(workflow.start)
+    finish(db, workflow)
+    with pytest.raises(RunFailed, match=f"is parked: .*{text}"):
+        workflow.result(db, run, timeout=0)
+
+
+def test_swallowing_a_wait_does_not_end_the_run(db):
+    calls = []
+
+    @onceward.workflow
+    def stubborn(flow):
+        for step in (lambda: flow.wait("go")), (lambda: flow.step("next", calls.append, 1)):
+            try:  # noqa: SIM105
+                step()
+            except BaseException:
+                pass
+        return "done"
+
+    run = db.run(stubborn.start)
+    finish(db, stubborn)
+    assert calls == []
+    db.run(stubborn.signal, run, "go")
+    finish(db, stubborn)
+    assert (stubborn.result(db, run, timeout=0), calls) == ("done", [1])
+
+
+def test_a_failed_undo_leaves_the_run_dead_and_the_earlier_undos_waiting(db):
+    undone = []
+
+    def refuse():
+        raise Reject("stuck")
+
+    @onceward.workflow
+    def saga(flow):
+        flow.step("first", int, undo=lambda: undone.append("first"))
+        flow.step("second", int, undo=refuse)
+        flow.step("third", int, undo=lambda: undone.append("third"))
+        raise LookupError("sold out")
+
+    run = db.run(saga.start)
+    finish(db, saga)
+    with pytest.raises(RunFailed, match=r"(?s)undo of 'second' failed.*stuck.*sold out"):
+        saga.result(db, run, timeout=0)
+    assert undone == ["third"]
+
+
+def test_a_worker_that_has_lost_the_run_cannot_apply_a_step_again(db, url):
+    query(url, "create table ledger (n)")
+    rivals = [Worker(db)]
+
+    def be_overtaken():
+        while rivals:
+            drain(rivals.pop())
+
+    @onceward.workflow
+    def pay(flow):
+        be_overtaken()  # After this visit has read the history, and before its step.
+        flow.transaction("pay", lambda tx: tx.execute("insert into ledger values (1)").rowcount)
+
+    rivals[0].add(pay)
+    run = db.run(pay.start)
+    finish(db, pay)
+    assert (pay.result(db, run, timeout=0), count(url, "ledger")) == (None, 1)
+
+
+def test_a_full_history_fails_the_run(db, monkeypatch):
+    monkeypatch.setattr(history, "MAX_EVENTS", 3)
+    endless = onceward.workflow(name="endless")(lambda flow: [flow.step(n, int) for n in range(9)])
+    run = db.run(endless.start)
+    finish(db, endless)
+    with pytest.raises(RunFailed, match="Split the work among child runs"):
+        endless.result(db, run, timeout=0)
+
+
+def test_expired_runs_and_stray_signals_are_deleted(db, url):
+    brief = onceward.workflow(name="brief", keep=0.001)(lambda flow: flow.wait("go"))
+    ended, waiting = db.run(brief.start), db.run(brief.start)
+    for run, name in (ended, "go"), (waiting, "other"), ("never started", "go"):
+        db.run(brief.signal, run, name)
+    query(url, "update onceward_signals set created_at = created_at - 31")
+    for _ in range(3):
+        finish(db, brief)
+    assert query(url, "select id from onceward_runs") == [(waiting,)]
+    assert (count(url, "onceward_steps"), count(url, "onceward_signals")) == (1, 1)
