@@ -14,8 +14,8 @@ from tests.backends import STORES
 from tests.django_.databases import entry_for
 
 RUNNERS = {
-    "parallel": (["django", "test", "--noinput", "--parallel=2"], r"Ran 11 tests.*\nOK"),
-    "migrate-false": (["django", "test", "--noinput"], r"Ran 11 tests.*\nOK"),
+    "parallel": (["django", "test", "--noinput", "--parallel=2"], r"Ran 13 tests.*\nOK"),
+    "migrate-false": (["django", "test", "--noinput"], r"Ran 13 tests.*\nOK"),
     "pytest": (
         ["pytest", "--no-migrations", "-p", "no:cacheprovider", "library/with_pytest.py"],
         " 5 passed",

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from onceward.testing.smtp import MailServer as MailServer
     from onceward.testing.sweeping import sweep as sweep
     from onceward.testing.topics import subscribe as subscribe
+    from onceward.testing.workflows import Signal as Signal
+    from onceward.testing.workflows import run_workflow as run_workflow
+    from onceward.testing.workflows import sweep_workflow as sweep_workflow
 else:
     from onceward.lazy import lazy_names
 
@@ -35,5 +38,6 @@ else:
             "smtp": "MailServer",
             "sweeping": "sweep",
             "topics": "subscribe",
+            "workflows": "Signal run_workflow sweep_workflow",
         },
     )

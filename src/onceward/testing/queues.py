@@ -122,6 +122,17 @@ def drain(
     A relay runs only if its queue is named, since it sends to a real destination. An on_dead
     function gets an error that would not be retried, or with `last_attempt` any error.
     """
+    return drain_with(worker, DrainServices, queues, delayed=delayed, last_attempt=last_attempt)
+
+
+def drain_with(
+    worker: Worker,
+    services: Callable[[Worker, Database], DrainServices],
+    queues: Sequence[str] = (),
+    *,
+    delayed: bool = False,
+    last_attempt: bool = False,
+) -> list[Message]:
     scheduled_at = worker._scheduled_at
     worker._discover()
     worker._scheduled_at = scheduled_at  # What it has found only now was in the code all along.
@@ -174,12 +185,22 @@ def drain(
         return waits + ticks.wait()  # Only now, since a handler may have changed a schedule.
 
     with view_of(worker._db) as view, _calling(worker, handlers) as call:
-        worker._services = DrainServices(worker, view)
+        worker._services = services(worker, view)
         if clock:
             clock._relive(view, partial(stop, Ticks(worker, view)))
         else:
             deliver_due()
     return handled
+
+
+def next_due(worker: Worker, view: Database, clock: Clock) -> float:
+    """The seconds until `drain` has a message to deliver, or infinity. Ticks do not count."""
+    queues = {queue for queue, handler in worker._handlers.items() if not handler.destination}
+
+    def waits(tx: Transaction) -> list[float]:
+        return clock._waits(tx, [r for _, r in _live(_read(tx, _TABLES)) if r.queue in queues])
+
+    return max(min(view.run(waits), default=math.inf), 0)
 
 
 @contextmanager

@@ -61,7 +61,7 @@ class _Trials:
     def attempt(self, kind: Cut | None, step: int) -> bool:
         """Set up, run and check. Return whether the run got as far as the cut."""
         __tracebackhide__ = True
-        self._finish(self._setup())
+        finish(self._runner, self._setup())
         steps_before = self._proxy.steps
         cut, error = self._run_with_cut(kind, step)
         if cut is None:
@@ -79,17 +79,7 @@ class _Trials:
         if isinstance(error, AssertionError):
             raise AssertionError(f"An assertion in run() failed {when}: {error}") from error
         ending = "returned" if error is None else f"raised {type(error).__name__}"
-        try:
-            if (verdict := self._finish(self._check())) is not None and verdict is not True:
-                raise AssertionError(f"it returned {verdict!r:.80}, and only None or True pass")
-        except Exception as failure:
-            detail = str(failure) if isinstance(failure, AssertionError) else ""
-            raise AssertionError(
-                f"check() failed {when}, where run() {ending}: {detail or type(failure).__name__}"
-            ) from failure
-        except BaseException as failure:  # Such as pytest.fail's.
-            failure.add_note(f"This was {when}, where run() {ending}.")
-            raise
+        judge(self._runner, self._check, f"{when}, where run() {ending}")
         return cut is not None
 
     def _run_with_cut(
@@ -102,7 +92,7 @@ class _Trials:
                 cut = self._proxy.cut(kind, step=step, then=lambda _: timer.start())
                 stack.callback(timer.cancel)
             try:
-                self._finish(self._run(self._proxy.url))
+                finish(self._runner, self._run(self._proxy.url))
             except Exception as raised:
                 error = raised
             self._proxy.disarm()
@@ -113,21 +103,37 @@ class _Trials:
         self._proxy.reset()
         return (cut if cut is not None and cut.fired else None), error
 
-    def _finish(self, result: object) -> object:
-        if not inspect.isawaitable(result):
-            return result
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            pass
-        else:
-            if inspect.iscoroutine(result):
-                result.close()
-            raise ConfigurationError(
-                "sweep() runs async functions on an event loop of its own. "
-                "Call it from a plain test, or with `await asyncio.to_thread(sweep, ...)`."
-            )
-        return self._runner.run(_awaited(result))
+
+def judge(runner: asyncio.Runner, check: Callable[[], object], when: str) -> None:
+    __tracebackhide__ = True
+    try:
+        if (verdict := finish(runner, check())) is not None and verdict is not True:
+            raise AssertionError(f"it returned {verdict!r:.80}, and only None or True pass")
+    except Exception as failure:
+        detail = str(failure) if isinstance(failure, AssertionError) else ""
+        raise AssertionError(
+            f"check() failed {when}: {detail or type(failure).__name__}"
+        ) from failure
+    except BaseException as failure:  # Such as pytest.fail's.
+        failure.add_note(f"This was {when}.")
+        raise
+
+
+def finish(runner: asyncio.Runner, result: object) -> object:
+    if not inspect.isawaitable(result):
+        return result
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        if inspect.iscoroutine(result):
+            result.close()
+        raise ConfigurationError(
+            "sweep() runs async functions on an event loop of its own. "
+            "Call it from a plain test, or with `await asyncio.to_thread(sweep, ...)`."
+        )
+    return runner.run(_awaited(result))
 
 
 async def _awaited(result: Awaitable[object]) -> object:

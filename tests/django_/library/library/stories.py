@@ -7,9 +7,19 @@ from django.db import connections, transaction
 
 from library.lending import archive, confirm, lend, worker
 from library.models import Entry, Loan
-from onceward import Reject, Worker
+from onceward import Reject, Worker, workflow
 from onceward.integrations.django import atomic, database, enqueue
-from onceward.testing import Clock, assert_enqueued, drain, enqueued, inject, reset
+from onceward.testing import (
+    Clock,
+    Signal,
+    assert_enqueued,
+    drain,
+    enqueued,
+    inject,
+    reset,
+    run_workflow,
+    sweep_workflow,
+)
 
 
 def lending(work=drain):
@@ -63,6 +73,31 @@ def waiting():
         clock.advance(3600)
         assert [message.queue for message in drain(later)] == ["ticks", "ticks", "later"]
     assert [message.queue for message in enqueued(database())] == ["refunds"]
+
+
+@workflow
+def borrow(flow):
+    loan = flow.transaction("lend", lambda tx: Loan.objects.create().pk)
+    flow.sleep("read", 86400)
+    return loan, flow.wait("returned", timeout=3600)
+
+
+def borrowing():
+    runner, signals = Worker(database()), [Signal("returned", "worn", after=88000)]
+    assert run_workflow(runner, borrow, signals=signals) == (Loan.objects.get().pk, "worn")
+
+    def forget():
+        Loan.objects.all().delete()
+
+    def check():
+        assert Loan.objects.count() == 1
+
+    assert sweep_workflow(runner, borrow, check, setup=forget, signals=signals) == 12
+    with transaction.atomic():
+        run = borrow.start(connections["default"])
+        borrow.signal(connections["default"], run, "returned", "new")
+    drain(runner, delayed=True)
+    assert borrow.result(database(), run, timeout=0)[1] == "new"
 
 
 def refuse(message):

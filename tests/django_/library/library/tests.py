@@ -19,6 +19,9 @@ class Stories:
     def test_waiting(self):
         stories.waiting()
 
+    def test_borrowing(self):
+        stories.borrowing()
+
     def test_resetting(self):
         stories.resetting()
 
