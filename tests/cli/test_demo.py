@@ -44,7 +44,7 @@ def contents(postgres_url):
 def test_the_demo_gets_through_its_faults_and_leaves_nothing(cli, tmp_path):
     result = cli("demo", TMPDIR=str(tmp_path))
     assert result.returncode == 0, result.stdout + result.stderr
-    for fault in ("database is locked", "451", "kill -9"):
+    for fault in ("database is locked", "451", "kill -9", "reserved once, and released once"):
         assert fault in result.stdout
     assert count("in the database", result.stdout) == count("at the server", result.stdout) == 9
     assert (result.stderr, list(tmp_path.iterdir())) == ("", [])

@@ -25,6 +25,7 @@ class Shop:
         # No unique key: an order that was written twice must show in the count.
         tx.execute("create table orders (number integer, customer text)")
         tx.execute("create table stock (teapots integer)")
+        tx.execute("create table reservations (deed text)")
         tx.execute("insert into stock values (100)")
 
     def place_order(self, tx: Transaction, number: int, customer: str) -> None:
@@ -36,6 +37,9 @@ class Shop:
 
     def restock(self, tx: Transaction) -> None:
         tx.execute("update stock set teapots = teapots + 50")
+
+    def reservations(self, tx: Transaction) -> list[str]:
+        return [deed for (deed,) in tx.execute("select deed from reservations").fetchall()]
 
     def order_numbers(self, tx: Transaction) -> list[int]:
         return [number for (number,) in tx.execute("select number from orders").fetchall()]

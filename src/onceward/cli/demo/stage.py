@@ -36,16 +36,19 @@ class Stage:
         self.mail_server = cleanup.enter_context(NarratedMailServer())
 
     def start_worker(self) -> None:
-        relay = ["relay", "mail", self.mail_server.url, "--lease", "1"]
-        self.worker = subprocess.Popen(
-            [sys.executable, "-P", "-m", "onceward", *relay],
+        self.worker = self.start("onceward", "relay", "mail", self.mail_server.url, "--lease", "1")
+
+    def start(self, module: str, *arguments: str) -> subprocess.Popen[bytes]:
+        worker = subprocess.Popen(
+            [sys.executable, "-P", "-m", module, *arguments],
             env=os.environ | {DB_VARIABLE: self.url},  # not an argument, which `ps` would show
             stdin=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
-        self._cleanup.callback(self.worker.wait)
-        self._cleanup.callback(self.worker.kill)
-        self.screen.say("onceward", f"worker {self.worker.pid} starts")
+        self._cleanup.callback(worker.wait)
+        self._cleanup.callback(worker.kill)
+        self.screen.say("onceward", f"worker {worker.pid} starts")
+        return worker
 
     def next_order(self) -> int:
         self.orders_taken += 1

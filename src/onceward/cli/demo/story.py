@@ -12,11 +12,12 @@ from typing import Any
 
 from onceward import events
 from onceward.cli.database import impatient, open_briefly
+from onceward.cli.demo import saga
 from onceward.cli.demo.screen import Screen
 from onceward.cli.demo.shop import Shop, address_of
 from onceward.cli.demo.stage import PATIENCE, Stage, Stalled
 from onceward.cli.demo.tally import report
-from onceward.errors import ConfigurationError
+from onceward.errors import ConfigurationError, RunFailed, WaitTimeout
 from onceward.stores import dialect_name
 from onceward.transactions import Database, Transaction
 
@@ -26,6 +27,7 @@ def play(url: str | None) -> bool:
     logging.disable()  # the screen tells of each fault
     screen = Screen()
     scenes: list[Callable[[Stage], None]] = [quiet_day, lock_conflict, deferral, killed_worker]
+    scenes.append(undone_saga)
     if url:
         open_briefly(url).close()  # a bad URL or a missing driver fails here, in the usual words
         if dialect_name(url) not in ("sqlite", "postgresql"):
@@ -109,3 +111,25 @@ def killed_worker(stage: Stage) -> None:
     stage.screen.say("fault", f"kill -9 {stage.worker.pid}, halfway through sending that mail")
     stage.order("cleo", "ben")
     stage.start_worker()
+
+
+def undone_saga(stage: Stage) -> None:
+    stage.screen.heading("A saga", "it goes on after a kill, fails, and is undone")
+    db, say = stage.db, stage.screen.say
+    first = stage.start(saga.__name__, "--slow-bank")
+    run = db.run(saga.checkout.start)
+    stage.wait_until(lambda: bool(db.run(stage.shop.reservations)), "the reservation")
+    say("shop", "step 1 has reserved a teapot; step 2 charges the card")
+    first.kill()
+    say("fault", f"kill -9 {first.pid}, before the bank has answered")
+    second = stage.start(saga.__name__)
+    try:
+        saga.checkout.result(db, run, timeout=PATIENCE)
+    except RunFailed:
+        say("onceward", "step 1 is not repeated; the bank declines step 2, so step 1 is undone")
+    except WaitTimeout:
+        raise Stalled(f"waited {PATIENCE} s for the saga") from None
+    second.kill()
+    if sorted(deeds := db.run(stage.shop.reservations)) != ["released", "reserved"]:
+        raise Stalled(f"the teapot was {' and '.join(deeds)}")
+    say("shop", "the teapot was reserved once, and released once")
