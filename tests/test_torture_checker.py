@@ -422,3 +422,22 @@ def test_the_checker_accepts_cancels_edits_ticks_copies_and_last_failures(tmp_pa
 )
 def test_the_checker_judges_each_of_them(tmp_path, promise, file, old, new):
     assert promise in violated(tmp_path, doctored(LATER, file, old, new))
+
+
+@pytest.mark.parametrize(
+    ("steps", "state", "sound"),
+    [
+        ("a b c d undo-d undo-b undo-a", 7, True),
+        ("a b b c d undo-d undo-b undo-a", 7, False),
+        ("a b c d undo-d undo-a undo-b", 7, False),
+        ("a b c d undo-d undo-b", 7, False),
+        ("a b c d e undo-d undo-b undo-a", 7, False),
+        ("a b c d undo-d undo-b undo-a", 4, False),
+    ],
+)
+def test_a_saga_applies_each_step_and_undo_once_in_order_and_ends(tmp_path, steps, state, sound):
+    dump = json.loads(SOUND["dump"]) | {"runs": [["saga-1", state]]}
+    dump["transfers"] += [[f"saga-1/{step}", n, 0, 1, 0] for n, step in enumerate(steps.split())]
+    producer = SOUND["producer0"].replace("mail,to@x,m", "mail,to@x,m +saga,saga-1,failed")
+    files = SOUND | {"dump": json.dumps(dump), "producer0": producer}
+    assert violated(tmp_path, files) == (set() if sound else {"Sagas"})

@@ -21,6 +21,7 @@ def main():
     add("--messages", type=positive, default=20_000, help="at least this many")
     add("--faults", type=int, default=40, help="at least this many")
     add("--size", type=positive, default=50, help="messages in the average transaction")
+    add("--sagas", type=float, default=0.2, help="started by the average transaction")
     add("--concurrency", type=positive, default=4, help="of each worker's plain handler")
     add("--lease", type=float, default=1, help="seconds; every time-out and fault scales with it")
     add("--remove", choices=SAFEGUARDS, help="take this safeguard out, and expect a violation")

@@ -8,7 +8,7 @@ from tests.backends import backend_of
 from torture.plan import ACCOUNTS, DISTANT, DOOMED, OPENING_BALANCE, QUEUES
 
 # Queues whose messages no producer lists in its history.
-_APART = ("holds", "ticks")
+_APART = ("holds", "ticks", "sagas")
 _TRANSFER = ("name", "stamp", "source", "target", "amount")
 
 
@@ -87,10 +87,12 @@ def tables(url):
         # With a column that no index has, since an index may list a row that the table has lost.
         "parked": [row[:3] for row in messages("onceward_parked", "dead", "attempts")],
     }
+    runs = rows("onceward_runs", "name", "id", "state")
     return {
         "accounts": rows("accounts", "_id", "balance"),
         "transfers": rows("transfers", *_TRANSFER),
         "mail": rows("onceward_mail", "recipient", "state", "doubts"),
+        "runs": [row[1:] for row in runs if row[0] == "saga"],
         **{
             q: [row[1] for table in stored.values() for row in table if row[0] == q] for q in _APART
         },

@@ -87,6 +87,8 @@ class Faults:
             return [partial(self._cut, self._producers[:1], Cut.REPLY_LOST, self._is_commit)]
         if self._plan.remove == "fencing":
             return [partial(self._freeze, self._workers[:1])]
+        if self._plan.remove == "checkpoints":
+            return [partial(self._kill, self._workers)]
         return [partial(self._kill, self._producers)]
 
     @contextmanager

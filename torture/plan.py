@@ -41,6 +41,7 @@ class Plan:
     messages: int
     faults: int
     size: int
+    sagas: float
     concurrency: int
     lease: float
     remove: str | None

@@ -1,6 +1,7 @@
 """Takes one safeguard out of Onceward, in this process only, to show that the checker notices."""
 
 import math
+from time import sleep
 
 from onceward.schedules import firing
 from onceward.stores.operations import transactions as operations
@@ -14,6 +15,7 @@ from onceward.worker.lease import Lease
 from onceward.worker.queue.delivery import Delivery
 from onceward.worker.queue.gate import Gate
 from onceward.worker.queue.scheduler import Scheduler
+from onceward.workflows._sync.recording import Recording
 
 
 def receipts():
@@ -75,7 +77,26 @@ def ticks():
     firing.unchanged = lambda rows: operations.receipts.clock()
 
 
-SAFEGUARDS = {each.__name__: each for each in (receipts, fencing, parking, claims, cancel, ticks)}
+def checkpoints():
+    """A transaction step commits, and its checkpoint follows a moment later."""
+    perform = Recording.perform
+
+    def apart(recording, action, **options):
+        def step():
+            recording._services.transact(recording._handler, action.function)
+            sleep(0.3)
+
+        plain = action._replace(function=step, transactional=False)
+        # Not the steps that cancel or reject, so that nothing differs without a fault.
+        is_apart = action.transactional and action.name in ("a", "b")
+        return perform(recording, plain if is_apart else action, **options)
+
+    Recording.perform = apart
+
+
+SAFEGUARDS = {
+    each.__name__: each for each in (receipts, fencing, parking, claims, cancel, ticks, checkpoints)
+}
 # The promise that rests on each.
 PROMISES = {
     "receipts": "Once",
@@ -84,4 +105,5 @@ PROMISES = {
     "claims": "Claims",
     "cancel": "Cancels",
     "ticks": "Ticks",
+    "checkpoints": "Sagas",
 }

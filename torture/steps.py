@@ -11,6 +11,7 @@ from time import monotonic_ns
 from onceward import mail
 from torture.interfaces.url import Undo, result_of
 from torture.plan import ACCOUNTS, DISTANT, DOOMED, SUBSCRIBERS, TOPIC
+from torture.sagas import Sagas
 
 _KEYS = 500
 _FEW_KEYS = 20
@@ -231,6 +232,17 @@ async def one_mail(attempt):
         attempt.note_message("mail", to, id)
 
 
+async def sagas(attempt):
+    """Each one's signal comes early, and must be kept."""
+    for number in range(int(attempt.plan.sagas + attempt.random.random())):
+        workflow, tx = Sagas(attempt.interface).saga, attempt.interface.sender(attempt.tx)
+        id = f"saga-{attempt.stamp}-{number}"
+        fate = attempt.random.choice(["done", "failed", "cancelled"])
+        await result_of(workflow.using(id=id).start(tx, fate))
+        await result_of(workflow.signal(tx, id, "go"))
+        attempt.deeds.append(["+saga", id, fate])
+
+
 STEPS = [
     edits,
     prioritised_message,
@@ -246,4 +258,5 @@ STEPS = [
     confirmation,
     one_mail,
     cancellable_message,
+    sagas,
 ]

@@ -18,6 +18,7 @@ from onceward.worker.queue import reader, session
 from torture import bank, forks
 from torture.plan import ACCOUNTS, DOOMED, QUEUES, SLOTS
 from torture.producers import produce_in_child
+from torture.sagas import Sagas
 
 # Numbers the sessions that call plain handlers. Each serves one queue under one lease.
 _session = ContextVar("session", default=0)
@@ -151,6 +152,9 @@ def work(plan, board, history, url, number, interface_class, smtp_url):
     worker.handler("holds", retry=policy, concurrency=1)(interface.function(handlers.settle))
     worker.handler("ticks", retry=policy, transactional=True)(interface.function(handlers.tick))
     worker.schedule("pulse", "ticks", every=plan.tick_every, missed="all")
+    sagas = Sagas(interface)
+    worker.add(sagas.saga)
+    worker.add(sagas.child)
     worker.relay("mail", smtp_url, retry=policy, concurrency=2)
     worker.run()
 

@@ -1,6 +1,6 @@
 """Judges a run from its histories and its dumps alone. Imports nothing from Onceward."""
 
-from torture.checker import claims, effects, features, later, order, promises, rewinds
+from torture.checker import claims, effects, features, later, order, promises, rewinds, sagas
 from torture.checker.evidence import Evidence
 
 _JUDGES = [
@@ -28,6 +28,7 @@ _JUDGES = [
     later.priorities,
     later.topics,
     later.last_failures,
+    sagas.sagas,
 ]
 
 

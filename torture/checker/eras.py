@@ -22,6 +22,7 @@ class Tables:
         self.stored = self.delayed | {id for id, *_ in dump["waiting"] + dump["parked"]}
         self.reservations = set(dump["holds"])
         self.ticks = set(dump.get("ticks", ()))
+        self.sagas = dict(dump.get("runs", ()))
         self.mail = {to: (state, doubts or 0) for to, state, doubts in dump["mail"]}
 
     def has_committed(self, attempt):

@@ -49,6 +49,9 @@ class Django(Url):
             account.save()
         self._transfers.create(name=name, stamp=stamp, source=source, target=target, amount=amount)
 
+    def sender(self, tx):
+        return connection
+
     def enqueue(self, tx, queue, payload, **options):
         return self._integration.enqueue(queue, payload, **options)
 

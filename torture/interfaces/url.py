@@ -83,6 +83,10 @@ class Url:
         for statement in bank.transfer(self.plan, tx, *row):
             await result_of(statement)
 
+    def sender(self, tx):
+        """What a workflow is started with."""
+        return tx
+
     def enqueue(self, tx, queue, payload, **options):
         return tx.enqueue(queue, payload, **options)
 
