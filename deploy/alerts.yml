@@ -63,6 +63,13 @@ groups:
           summary: "A schedule of {{ $labels.job }} has a tick that no worker has enqueued."
           runbook: docs/operations.md#oncewardschedulelate
 
+      - alert: OncewardRunsStopped
+        expr: max by (job, state) (onceward_run_states) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Runs of workflows in {{ $labels.job }} are {{ $labels.state }}."
+          runbook: docs/operations.md#oncewardrunsstopped
+
       - alert: OncewardDeadLetters
         expr: max by (job, queue) (onceward_queue_messages{state="dead"}) > 0
         labels: {severity: warning}

@@ -86,6 +86,10 @@ class NoSchedule(NotFound):
     """No schedule has that name."""
 
 
+class NoRun(NotFound):
+    """No workflow has a run with that id."""
+
+
 class KeyReused(NeverRetried):
     """A `once` key came again with another function or other arguments. Nothing ran."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from threading import Lock
 from typing import Any, Protocol, Self
 
@@ -21,6 +22,11 @@ class Tracer(Protocol):
 
     def around(self, handler: Callable[..., Any], *, is_async: bool) -> Callable[..., Any]:
         """A wrapper for `handler`, whose last argument is a message or a list of them."""
+
+    def span(
+        self, name: str, attributes: Mapping[str, str], origin: Mapping[str, str]
+    ) -> AbstractContextManager[None]:
+        """Encloses a block, in the trace of the headers `origin` if they have one."""
 
 
 tracer: Tracer | None = None

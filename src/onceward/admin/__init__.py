@@ -12,7 +12,9 @@ from onceward.admin.dead import DeadLetters, DeadMessage, Filters
 from onceward.admin.doctor import Finding, examine
 from onceward.admin.grants import read_held
 from onceward.admin.mail import LoggedMail, MailAdmin, Suppression
+from onceward.admin.run_records import RunDetails, RunSignal, RunStatus, RunStep
 from onceward.admin.running import RunningCall, read_running
+from onceward.admin.runs import RunAdmin, RunSummary
 from onceward.admin.schedules import ScheduleAdmin, ScheduleStatus, ScheduleSummary
 from onceward.admin.status import QueueStatus, read_status
 from onceward.admin.stuck import Attempt, MessageDetails, StuckKey, find_message, find_stuck, hasten
@@ -36,6 +38,11 @@ __all__ = [
     "MessageDetails",
     "Minute",
     "QueueStatus",
+    "RunDetails",
+    "RunSignal",
+    "RunStatus",
+    "RunStep",
+    "RunSummary",
     "RunningCall",
     "ScheduleStatus",
     "ScheduleSummary",
@@ -53,6 +60,7 @@ class Admin:
         self._store = db._store.native()
         self._policy = db._settings.upkeep
         self.mail = MailAdmin(self._connected)
+        self.runs = RunAdmin(partial(self._connected, STATUS_TIMEOUT), self._store.dialect)
         self.schedules = ScheduleAdmin(partial(self._connected, STATUS_TIMEOUT))
 
     def status(self) -> dict[str, QueueStatus]:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from uuid import UUID
 
+import msgspec
+
 from onceward.errors import ConfigurationError
 from onceward.message.object_ids import object_id_types
 from onceward.message.outgoing import Key
@@ -42,6 +44,15 @@ def check_limit(limit: int) -> int:
     if type(limit) is not int or not 0 < limit < 2**31:
         raise ConfigurationError("The limit must be a whole number from 1 to 2,147,483,647.")
     return limit
+
+
+def check_json(text: str) -> object:
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        raise ConfigurationError(
+            'The value is not JSON. Put text in double quotes, as in "label-1".'
+        ) from None
 
 
 def _several(value: object) -> Iterable[object]:

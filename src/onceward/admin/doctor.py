@@ -9,6 +9,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
+from onceward.admin import runs
 from onceward.admin.grants import roles_of
 from onceward.admin.running import RunningCall, read_running
 from onceward.admin.schedules import TOO_LATE, summarise
@@ -80,6 +81,7 @@ def examine(
         "queues": lambda: _queues(status(), read_running(run, None)),
         "topics": partial(_topics, run),
         "schedules": partial(_schedules, run),
+        "runs": partial(_runs, run),
     }
     if role in ("producer", "worker"):  # Looking into other sessions is an operator's job.
         del checks["transactions"]
@@ -90,7 +92,7 @@ def examine(
         except store.error as error:
             refused = _refused(name, error, store)
             if (
-                name in ("queues", "topics", "schedules")
+                name in ("queues", "topics", "schedules", "runs")
                 and unread & grants.needed("operator").keys()
             ):
                 refused = Finding("ok", name, "Not checked: that takes an operator's grants.")
@@ -133,7 +135,7 @@ def _naming(schema: str | None, finding: Finding) -> Finding:
 
 def _unchecked(check: str, why: str, dialect: Dialect) -> Finding:
     # These need no more rights than a worker does.
-    if check in ("schema", "grants", "queues", "topics", "schedules"):
+    if check in ("schema", "grants", "queues", "topics", "schedules", "runs"):
         remedy = "Restore what is missing, or grant this user the rights to Onceward's tables."
     else:
         remedy = f"This check needs {dialect.part(Advice).privilege}."
@@ -263,3 +265,10 @@ def _schedules(run: Run) -> Iterator[Finding]:
         yield Finding("warning", "schedules", text, remedy)
     elif summary.active and summary.late <= TOO_LATE:
         yield Finding("ok", "schedules", "None is overdue or orphaned.")
+
+
+def _runs(run: Run) -> Iterator[Finding]:
+    if (summary := runs.summarise(run)).total:
+        text = f"Runs of workflows wait for an operator: {summary}."
+        remedy = "See which with `onceward runs list`, mend the cause, and resume them."
+        yield Finding("warning", "runs", text, remedy)

@@ -13,6 +13,7 @@ from onceward.cli import (
     mail,
     migrate,
     running,
+    runs,
     schedules,
     status,
     stuck,
@@ -51,6 +52,7 @@ for command in (
 app.add_typer(dead.app, name="dead")
 app.add_typer(faults.app, name="faults")
 app.add_typer(mail.app, name="mail")
+app.add_typer(runs.app, name="runs")
 app.add_typer(schedules.app, name="schedules")
 app.add_typer(topics.app, name="topics")
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from onceward.cli import runs as cli_runs
 from onceward.cli import schedules as cli_schedules
 from onceward.cli import topics as cli_topics
 from onceward.cli.database import DbOption, open_briefly
@@ -17,7 +18,7 @@ from onceward.cli.times import parse_duration
 from onceward.errors import ConfigurationError
 
 if TYPE_CHECKING:
-    from onceward.admin import Admin, QueueStatus, ScheduleSummary
+    from onceward.admin import Admin, QueueStatus, RunSummary, ScheduleSummary
     from onceward.cli.topics import Topics
 
     Queues = dict[str, QueueStatus]
@@ -63,9 +64,10 @@ def status(
                 _watch(Admin(database), as_json, interval)
             return
         admin = Admin(database)
-        queues, topics, timed = admin.status(), admin.topics(), admin.schedules.summary()
+        queues, topics = admin.status(), admin.topics()
+        timed, runs = admin.schedules.summary(), admin.runs.summary()
     if not check:
-        _print(queues, topics, timed, as_json)
+        _print(queues, topics, timed, runs, as_json)
         return
     alerts = (
         [
@@ -75,15 +77,17 @@ def status(
         ]
         + cli_topics.alerts(topics)
         + cli_schedules.alerts(timed)
+        + cli_runs.alerts(runs)
     )
     if as_json:
-        emit_json({**_report(queues, topics, timed), "alerts": alerts})
+        emit_json({**_report(queues, topics, timed, runs), "alerts": alerts})
     else:
         lines = [printable("ALERT {0}: {2}".format(*alert.values())) for alert in alerts]
         emit("\n".join(lines) or "OK")
         _advise(queues)
         cli_topics.advise(topics)
         cli_schedules.advise(timed)
+        cli_runs.advise(runs)
     if alerts:
         raise typer.Exit(ALERT)
 
@@ -93,7 +97,8 @@ def _watch(admin: "Admin", as_json: bool, interval: float) -> None:
     while True:
         queues, topics, failure = None, {}, None
         try:
-            queues, topics, timed = admin.status(), admin.topics(), admin.schedules.summary()
+            timed, runs = admin.schedules.summary(), admin.runs.summary()
+            queues, topics = admin.status(), admin.topics()
         except Exception as error:
             # Waiting mends an outage, but not a mistake.
             if isinstance(error, ConfigurationError) or not (failure := explain(error)):
@@ -104,23 +109,30 @@ def _watch(admin: "Admin", as_json: bool, interval: float) -> None:
         if queues is None:
             say(f"{now} Still trying. {failure}")
         elif as_json:
-            emit_json({"at": now, **_report(queues, topics, timed)})
+            emit_json({"at": now, **_report(queues, topics, timed, runs)})
         else:
             emit(now)
-            _print(queues, topics, timed, as_json=False, advise=redraw)
+            _print(queues, topics, timed, runs, as_json=False, advise=redraw)
         time.sleep(interval)
 
 
-def _report(queues: "Queues", topics: "Topics", timed: "ScheduleSummary") -> dict[str, object]:
-    in_use = {"topics": topics, "schedules": timed.total and timed}
+def _report(
+    queues: "Queues", topics: "Topics", timed: "ScheduleSummary", runs: "RunSummary"
+) -> dict[str, object]:
+    in_use = {"topics": topics, "schedules": timed.total and timed, "runs": runs.total and runs}
     return {"queues": queues} | {name: part for name, part in in_use.items() if part}
 
 
 def _print(
-    queues: "Queues", topics: "Topics", timed: "ScheduleSummary", as_json: bool, advise: bool = True
+    queues: "Queues",
+    topics: "Topics",
+    timed: "ScheduleSummary",
+    runs: "RunSummary",
+    as_json: bool,
+    advise: bool = True,
 ) -> None:
     if as_json:
-        emit_json(_report(queues, topics, timed))
+        emit_json(_report(queues, topics, timed, runs))
         return
     if queues:
         emit(_table(queues))
@@ -130,10 +142,13 @@ def _print(
         emit("\n" + cli_topics.table(topics))
     if timed.total:
         emit("\n" + cli_schedules.line(timed))
+    if runs.total:
+        emit(f"\nruns: {runs}")
     if advise:
         _advise(queues)
         cli_topics.advise(topics)
         cli_schedules.advise(timed)
+        cli_runs.advise(runs)
 
 
 def _table(queues: "Queues") -> str:

@@ -30,6 +30,7 @@ def overview(admin: Admin, given: Given) -> Page:
         "calls": admin.running(),
         "topics": admin.topics(),
         "schedules": admin.schedules.summary(),
+        "runs": admin.runs.summary(),
         "too_late": TOO_LATE,
         "limit": LIST_LIMIT,
         "preview": _STUCK_PREVIEW,
@@ -86,7 +87,7 @@ def message(admin: Admin, given: Given) -> Page:
     details = admin.message(given.get("queue", ""), given.get("id", ""), payloads=wanted)
     values = {
         "message": details,
-        "payload": _as_text(details.payload) if wanted else None,
+        "payload": as_text(details.payload) if wanted else None,
         "limit": PAYLOAD_LIMIT,
     }
     return Page("message", values)
@@ -118,7 +119,7 @@ def suppressions(admin: Admin, given: Given) -> Page:
     return Page("suppressions", values)
 
 
-def _as_text(payload: object) -> str:
+def as_text(payload: object) -> str:
     """The start of a payload, a little longer than the limit if there is more."""
     if isinstance(payload, bytes):
         return (

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from onceward.admin import Admin
-from onceward.dashboard import actions, pages, schedules
+from onceward.dashboard import actions, pages, runs, schedules
 from onceward.dashboard.inputs import Given
 from onceward.dashboard.render import Done, Page, problem
 from onceward.errors import (
     ConfigurationError,
     InvalidMessage,
+    NoRun,
     NoSchedule,
     NotDead,
     NotFound,
@@ -28,6 +29,8 @@ PAGES: dict[str, View] = {
     "/topics": pages.topics,
     "/message": pages.message,
     "/schedules": schedules.page,
+    "/runs": runs.listing,
+    "/run": runs.page,
     "/mail": pages.mail,
     "/suppressions": pages.suppressions,
 }
@@ -41,6 +44,9 @@ ACTIONS: dict[str, View] = {
     "/schedules/resume": schedules.resume,
     "/schedules/fire": schedules.fire,
     "/schedules/remove": schedules.remove,
+    "/run/resume": runs.resume,
+    "/run/signal": runs.signal,
+    "/run/cancel": runs.cancel,
     "/suppressions/add": actions.suppress,
     "/suppressions/remove": actions.unsuppress,
     "/topics/subscribe": actions.subscribe,
@@ -63,6 +69,8 @@ HEADERS = {
 def explain(error: Exception, *, changing: bool) -> Page:
     if isinstance(error, NotDead):
         return problem(409, "The list has changed", "Go back and reload it.", str(error))
+    if isinstance(error, NoRun):
+        return problem(404, "This run is not here", str(error))
     if isinstance(error, NoSchedule):
         return problem(404, "This schedule is not here", str(error))
     if isinstance(error, NotFound):

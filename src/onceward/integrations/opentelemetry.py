@@ -50,6 +50,28 @@ class _Tracer:
         return async_traced if is_async else traced
 
     @contextmanager
+    def span(
+        self, name: str, attributes: Mapping[str, str], origin: Mapping[str, str]
+    ) -> Iterator[None]:
+        context, current = _origin(origin), trace.get_current_span().get_span_context()
+        wanted = trace.get_current_span(context).get_span_context()
+        # As when a signal from another trace has woken the run.
+        is_elsewhere = wanted.is_valid and wanted.trace_id != current.trace_id
+        with self._tracer.start_as_current_span(
+            name,
+            context if is_elsewhere else None,
+            attributes=attributes,
+            links=[trace.Link(current)] if is_elsewhere and current.is_valid else [],
+            record_exception=False,
+            set_status_on_exception=False,
+        ) as span:
+            try:
+                yield
+            except Exception as error:  # A run is suspended with a BaseException.
+                _mark_failed(span, error)
+                raise
+
+    @contextmanager
     def _span(self, taken: Message | list[Message]) -> Iterator[None]:
         queue = taken[0].queue if isinstance(taken, list) else taken.queue
         attributes: dict[str, str | int] = {
@@ -62,7 +84,7 @@ class _Tracer:
             parent, links = Context(), _links(taken)
             attributes["messaging.batch.message_count"] = len(taken)
         else:
-            parent, links = _origin(taken), []
+            parent, links = _origin(taken.headers), []
             attributes |= {"messaging.message.id": taken.id, "onceward.attempt": taken.attempt}
         with self._tracer.start_as_current_span(
             f"process {queue}",
@@ -77,18 +99,22 @@ class _Tracer:
             try:
                 yield
             except BaseException as error:
-                span.set_attribute("error.type", type(error).__qualname__)
-                span.set_status(trace.StatusCode.ERROR)
+                _mark_failed(span, error)
                 raise
 
 
-def _origin(message: Message) -> Context:
-    return _W3C.extract({name.lower(): text for name, text in message.headers.items()}, Context())
+def _mark_failed(span: trace.Span, error: BaseException) -> None:
+    span.set_attribute("error.type", type(error).__qualname__)
+    span.set_status(trace.StatusCode.ERROR)
+
+
+def _origin(headers: Mapping[str, str]) -> Context:
+    return _W3C.extract({name.lower(): text for name, text in headers.items()}, Context())
 
 
 def _links(messages: list[Message]) -> list[trace.Link]:
     """One for each span that enqueued any of them."""
-    distinct = {tuple(message.headers.items()): message for message in messages}.values()
-    origins = [trace.get_current_span(_origin(message)).get_span_context() for message in distinct]
+    distinct = {tuple(message.headers.items()): message.headers for message in messages}.values()
+    origins = [trace.get_current_span(_origin(headers)).get_span_context() for headers in distinct]
     by_span = {(origin.trace_id, origin.span_id): origin for origin in origins if origin.is_valid}
     return [trace.Link(origin) for origin in by_span.values()]

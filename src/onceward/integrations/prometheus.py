@@ -16,7 +16,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from onceward import events
-from onceward.admin import Admin, QueueStatus, RunningCall, ScheduleSummary, TopicStatus
+from onceward.admin import Admin, QueueStatus, RunningCall, RunSummary, ScheduleSummary, TopicStatus
 from onceward.errors import ConfigurationError
 from onceward.mail.outcomes import State
 from onceward.retrying import retry
@@ -33,6 +33,7 @@ OTHER_QUEUES = "(other)"
 
 _CAUSES = ("deadlock", "conflict", "unavailable", "timeout", "other")
 _STATES = ("ready", "delayed", "retrying", "blocked", "dead")
+_ENDS = ("done", "failed", "cancelled", "parked", "dead")
 _DURATIONS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 120)
 _LAGS = (0.01, 0.05, 0.25, 1, 5, 15, 60, 300, 900, 3600, 21600, 86400)
 _CACHE_SECONDS = 5.0
@@ -147,6 +148,7 @@ class _Merged(Collector):
                         "onceward_queue_",
                         "onceward_topic_",
                         "onceward_schedule_",
+                        "onceward_run_",
                         "onceward_database_",
                     )
                 )
@@ -178,6 +180,7 @@ class _Metrics(Collector):
     def __init__(self, registry: CollectorRegistry) -> None:
         self._own = CollectorRegistry()
         self._queues = _QueueLabels()
+        self._workflows = _QueueLabels()
         self.gauges = _Gauges()
         count, spread = self._counter, self._histogram
         self._retries = count("transaction_retries", "Attempts that were replayed.", "cause")
@@ -191,6 +194,7 @@ class _Metrics(Collector):
         self._lag = spread("delivery_lag", "From enqueueing to delivery.", _LAGS, "queue")
         self._ticks = count("ticks", "Ticks of schedules that were enqueued.", "queue")
         self._missed = count("missed_ticks", "Times that a schedule left ticks out.", "queue")
+        self._runs = count("runs_ended", "Runs that ended or were parked.", "workflow", "state")
         self._mail = count("mail_outcomes", "Attempts to reach a recipient.", "state")
         self._suppressed = count("mail_suppressions", "Addresses suppressed after failures.")
         # increase() cannot see the event that creates a series.
@@ -241,6 +245,10 @@ class _Metrics(Collector):
                 queue = self._queues.of(fields["queue"])
                 self._ticks.labels(queue).inc(event == "schedule.fired")
                 self._missed.labels(queue).inc(event == "schedule.missed")
+            case "run.ended":
+                workflow = self._workflows.of(fields["workflow"])
+                for state in _ENDS:
+                    self._runs.labels(workflow, state).inc(state == fields["state"])
             case "mail.outcome":
                 self._mail.labels(fields["state"]).inc()
             case "mail.suppressed":
@@ -257,7 +265,9 @@ class _Metrics(Collector):
                         metric.labels(queue)
 
 
-_Found = tuple[dict[str, QueueStatus], list[RunningCall], dict[str, TopicStatus], ScheduleSummary]
+_Found = tuple[
+    dict[str, QueueStatus], list[RunningCall], dict[str, TopicStatus], ScheduleSummary, RunSummary
+]
 
 
 class _Reading:
@@ -278,7 +288,8 @@ class _Reading:
     def _read(self, admin: Admin) -> None:
         found = None
         try:
-            found = admin.status(), admin.running(), admin.topics(), admin.schedules.summary()
+            summaries = admin.schedules.summary(), admin.runs.summary()
+            found = admin.status(), admin.running(), admin.topics(), *summaries
         except Exception as error:
             log.warning("The queues could not be read for metrics: %s", type(error).__name__)
         self.expires = monotonic() + _CACHE_SECONDS
@@ -309,10 +320,11 @@ class _Gauges:
         found = reading.result()
         text = "Whether the queues could be read in time."
         yield GaugeMetricFamily("onceward_database_up", text, int(found is not None))
-        queues, calls, topics, schedules = found or ({}, [], {}, None)
+        queues, calls, topics, schedules, runs = found or ({}, [], {}, None, None)
         yield from self._describe(queues, calls)
         yield from self._describe_topics(topics)
         yield from _describe_schedules(schedules) if schedules else ()
+        yield from _describe_runs(runs) if runs else ()
 
     def _describe(self, queues: dict[str, QueueStatus], calls: list[RunningCall]) -> list[Metric]:
         def gauge(name: str, text: str, *labels: str) -> GaugeMetricFamily:
@@ -371,3 +383,12 @@ def _describe_schedules(summary: ScheduleSummary) -> list[Metric]:
         states.add_metric([state], getattr(summary, state))
     text = "How long the most overdue tick has waited to be enqueued."
     return [states, GaugeMetricFamily("onceward_schedule_late_seconds", text, summary.late)]
+
+
+def _describe_runs(summary: RunSummary) -> list[Metric]:
+    """Not the other states, since counting a million sleeping runs at each scrape is not cheap."""
+    text = "Runs of workflows that wait for an operator."
+    states = GaugeMetricFamily("onceward_run_states", text, labels=["state"])
+    states.add_metric(["parked"], summary.parked)
+    states.add_metric(["dead"], summary.dead)
+    return [states]

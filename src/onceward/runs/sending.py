@@ -12,7 +12,7 @@ import msgspec
 
 from onceward.message import outgoing
 from onceward.message.outgoing import Batch, Sending
-from onceward.runs import slot_of
+from onceward.runs import slot_of, tracing
 from onceward.runs.history import Event, write_event
 from onceward.runs.states import State
 from onceward.runs.values import check_size
@@ -56,7 +56,8 @@ def starting(
     parent: Address | None = None,
     **options: Unpack[Sending],
 ) -> Batch:
-    batch = waking(run, starts=True, **options)
+    with tracing.span(f"start {run.name}", run.name, run.id):
+        batch = waking(run, starts=True, **options)
     headers = msgspec.json.decode(batch.headers or "{}")
     start = Start(run.queue, version, check_size(arguments, "The call").decode(), headers, parent)
     row = (run.slot, run.id, run.name, State.RUNNING.value, msgspec.json.encode(start))

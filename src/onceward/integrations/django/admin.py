@@ -129,6 +129,8 @@ def _static(page: str) -> Any:
 def _log(request: Any, alias: str, done: Done) -> None:
     """Who did it, in the admin's own history."""
     subject = request.POST.get("queue") or request.POST.get("address", "")
+    if done.path == "/run":
+        subject = done.query["id"]
     LogEntry.objects.create(
         user_id=request.user.pk,
         content_type=ContentType.objects.get_for_model(Dashboard),

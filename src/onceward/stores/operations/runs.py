@@ -26,6 +26,14 @@ class StoredSignal(NamedTuple):
     created_at: float
 
 
+class ListedRun(NamedTuple):
+    name: str
+    id: str
+    state: int
+    created_at: float
+    updated_at: float
+
+
 class Runs(Protocol):
     def add_run(self, slot: Name, id: Name, name: Name, state: int, payload: bytes) -> Call[None]:
         """Unless it is there already."""
@@ -73,5 +81,26 @@ class RunPruning(Protocol):
     def delete_signals(self, slots: list[Name]) -> Call[None]: ...
 
 
+class RunAdministration(Protocol):
+    def page_runs(self, state: int, name: Name, limit: int) -> Call[ListedRun]:
+        """Of the workflows after `name`, in order of name and id."""
+
+    def page_runs_of(self, state: int, name: Name, id: Name, limit: int) -> Call[ListedRun]:
+        """Those after `id`, in order."""
+
+    def describe_run(self, slot: Name) -> Call[ListedRun]: ...
+
+    def find_workflows(self, id: Name) -> Call[str]: ...
+
+    def count_runs(self, state: int) -> Call[int]: ...
+
+    def read_turn(self, slot: Name, turn: int) -> Call[bytes]: ...
+
+    def read_expiry(self, slot: Name) -> Call[float]: ...
+
+    def delete_outcomes(self, slots: list[Name]) -> Call[None]: ...
+
+
 runs = calls_of(Runs)
+run_admin = calls_of(RunAdministration)
 run_pruning = calls_of(RunPruning)

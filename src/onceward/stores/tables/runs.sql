@@ -53,3 +53,30 @@ delete from onceward_steps where run $in(:slots);
 
 -- name: delete_signals
 delete from onceward_signals where run $in(:slots);
+
+-- piece: listed_runs
+select name, id, state, $unix(created_at), $unix(updated_at) from onceward_runs
+
+-- name: page_runs
+$listed_runs where state = :state and name > :name order by name, id limit :limit;
+
+-- name: page_runs_of
+$listed_runs where state = :state and name = :name and id > :id order by id limit :limit;
+
+-- name: describe_run
+$listed_runs where slot = :slot;
+
+-- name: find_workflows
+select name from onceward_runs where id = :id;
+
+-- name: count_runs
+select count(*) from onceward_runs where state = :state;
+
+-- name: read_turn
+select payload from onceward_steps where run = :slot and turn = :turn;
+
+-- name: read_expiry
+select $unix(expires_at) from onceward_steps where run = :slot and turn = 0;
+
+-- name: delete_outcomes
+delete from onceward_steps where run $in(:slots) and turn = 0;

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn, ParamSpec, TypeVar, TypeVarTuple, overload
 
-from onceward.errors import ConfigurationError, InvalidMessage, StepFailed, WaitTimeout
+from onceward.errors import ConfigurationError, InvalidMessage, RunFailed, StepFailed, WaitTimeout
 from onceward.message.outgoing import Key, check_key
 from onceward.message.timing import check_delay
 from onceward.retrying import Duration, Policy
@@ -200,7 +200,10 @@ class AsyncFlow:
         if event.signal is None:
             self._raise(WaitTimeout(event.error), event)
         self._children.pop(text, None)
-        result: T = value_of(_outcome_in(event), child._module, f"The child {text!r}")
+        try:
+            result: T = value_of(_outcome_in(event), child._module, f"The child {text!r}")
+        except RunFailed as error:
+            self._raise(error, event)
         return result
 
     async def _act(

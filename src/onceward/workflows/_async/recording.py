@@ -15,7 +15,7 @@ from onceward.errors import (
 from onceward.message.outgoing import Batch
 from onceward.message.timing import MAX_DELAY
 from onceward.retrying import Policy
-from onceward.runs import sending, values
+from onceward.runs import sending, tracing, values
 from onceward.runs.history import OUTCOME, Event, History, Kind, Step, key_of, write_event
 from onceward.runs.journal import Loaded, Write, calls_for
 from onceward.runs.sending import CANCEL, Address, read_start
@@ -88,10 +88,11 @@ class AsyncRecording:
             await self.record(Event(action.kind, action.name, "begun"))
         started = monotonic()
         try:
-            if action.transactional:
-                return await self._in_transaction(action, started)
-            result = await async_settle(action.function(*action.args, **action.kwargs))
-            event = self._done(action, result, started)
+            with tracing.span(f"{action.kind} {action.name}", self.run.name, self.run.id):
+                if action.transactional:
+                    return await self._in_transaction(action, started)
+                result = await async_settle(action.function(*action.args, **action.kwargs))
+                event = self._done(action, result, started)
         except Exception as error:
             event = await self._failed(action, error, started)
         await self.record(event)

@@ -9,7 +9,7 @@ from onceward.errors import Postponed, Reject, ResultUnreadable
 from onceward.message import Message, codec
 from onceward.message.timing import MAX_DELAY
 from onceward.retrying.detector import causes
-from onceward.runs import sending, values
+from onceward.runs import sending, tracing, values
 from onceward.runs.history import Event, write_event
 from onceward.runs.journal import Load, Write, calls_for
 from onceward.runs.sending import Address
@@ -50,7 +50,8 @@ class Advancing:
             raise Postponed(LEAVE_FOR)
         if loaded.events or recording.is_cancelled or "starts" in payload:
             try:
-                Visit(workflow, recording).make()
+                with tracing.span(f"run {run.name}", run.name, run.id, recording.start.headers):
+                    Visit(workflow, recording).make()
             except Interrupted as stop:
                 raise stop.error from stop.error.__cause__
             except Suspended:

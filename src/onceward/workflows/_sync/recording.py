@@ -16,7 +16,7 @@ from onceward.errors import (
 from onceward.message.outgoing import Batch
 from onceward.message.timing import MAX_DELAY
 from onceward.retrying import Policy
-from onceward.runs import sending, values
+from onceward.runs import sending, tracing, values
 from onceward.runs.history import OUTCOME, Event, History, Kind, Step, key_of, write_event
 from onceward.runs.journal import Loaded, Write, calls_for
 from onceward.runs.sending import CANCEL, Address, read_start
@@ -89,10 +89,11 @@ class Recording:
             self.record(Event(action.kind, action.name, "begun"))
         started = monotonic()
         try:
-            if action.transactional:
-                return self._in_transaction(action, started)
-            result = settle(action.function(*action.args, **action.kwargs))
-            event = self._done(action, result, started)
+            with tracing.span(f"{action.kind} {action.name}", self.run.name, self.run.id):
+                if action.transactional:
+                    return self._in_transaction(action, started)
+                result = settle(action.function(*action.args, **action.kwargs))
+                event = self._done(action, result, started)
         except Exception as error:
             event = self._failed(action, error, started)
         self.record(event)

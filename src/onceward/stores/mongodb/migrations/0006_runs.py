@@ -3,7 +3,7 @@
 from onceward.stores.mongodb.migrations import collection, index
 
 STEPS = [
-    collection("runs", index("slot", unique=True), index("state", "created_at"), index("id")),
+    collection("runs", index("slot", unique=True), index("state", "name", "id"), index("id")),
     collection("steps", index("run", "turn", unique=True), index("expires_at")),
     collection("signals", index("run", "id", unique=True), index("created_at")),
 ]

@@ -10,7 +10,7 @@ create table onceward_runs (
     updated_at $time_type not null
 );
 
-create index onceward_runs_state on onceward_runs (state, created_at);
+create index onceward_runs_state on onceward_runs (state, name, id);
 
 create index onceward_runs_id on onceward_runs (id);
 

@@ -1,0 +1,136 @@
+"""A run and its steps, as operators see them."""
+
+from collections import defaultdict
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from msgspec import Struct, structs
+
+from onceward.admin.run_repairs import Found
+from onceward.admin.stuck import Attempt
+from onceward.message import codec
+from onceward.runs.history import Step, StepKey, key_of, read_event
+from onceward.runs.sending import Address
+from onceward.runs.states import State
+from onceward.stores.operations.runs import ListedRun
+
+
+class RunStatus(Struct, frozen=True):
+    workflow: str
+    id: str
+    state: str
+    started_at: datetime
+    # When it entered this state.
+    changed_at: datetime
+    # For `after`, to list those that follow it.
+    cursor: str
+
+
+class RunStep(Struct, frozen=True):
+    name: str
+    # "step", "transaction", "sleep", "wait", "child", "join" or "undo".
+    kind: str
+    # "begun", "retrying", "waiting", "done", "failed" or "resumed".
+    state: str
+    started_at: datetime
+    ended_at: datetime | None
+    # When its sleep, its time-out or its wait for the next attempt ends.
+    due_at: datetime | None
+    # How long its last call took.
+    seconds: float | None
+    # Those that failed, each with its traceback.
+    attempts: list[Attempt]
+    # The workflow and the id of the run that it started or awaited.
+    child: tuple[str, str] | None
+    # With `payloads`: its result, or its signal's value.
+    value: Any
+
+
+class RunSignal(Struct, frozen=True):
+    name: str
+    sent_at: datetime
+    value: Any
+
+
+class RunDetails(RunStatus, frozen=True):
+    queue: str
+    version: int
+    parent: tuple[str, str] | None
+    # Why it failed, or is parked.
+    error: str | None
+    traceback: str | None
+    cancel_requested: bool
+    steps: list[RunStep]
+    # Those that no wait has taken yet.
+    signals: list[RunSignal]
+    # With `payloads`. Like each value, they are the stored JSON, since the classes may not be here.
+    arguments: Any
+    result: Any
+
+
+def describe(row: ListedRun) -> RunStatus:
+    state, times = State(row.state).name.lower(), (_at(row.created_at), _at(row.updated_at))
+    return RunStatus(row.name, row.id, state, *times, f"{state} {row.name} {row.id}")
+
+
+def details(found: Found, payloads: bool) -> RunDetails:
+    def shown(text: str | None) -> Any:
+        stored = text.encode().removeprefix(codec.TAGGED) if text and payloads else b"null"
+        return msgspec.json.decode(stored)
+
+    attempts: defaultdict[StepKey, list[Attempt]] = defaultdict(list)
+    started: dict[StepKey, float] = {}
+    for row in found.events:
+        event = read_event(row.payload)
+        key = key_of(event.kind, event.name)
+        if event.kind != "run":
+            # An event is stored when its call has ended.
+            started.setdefault(key, row.created_at - (event.seconds or 0))
+            if event.error:
+                number, error = len(attempts[key]) + 1, event.traceback or event.error
+                attempts[key].append(Attempt(number=number, at=_at(row.created_at), error=error))
+
+    def step_of(key: StepKey, step: Step) -> RunStep:
+        last = step.last
+        child = found.child(last.name) if last.kind in ("child", "join") else None
+        return RunStep(
+            name=last.name,
+            kind=last.kind,
+            state=last.outcome,
+            started_at=_at(started[key]),
+            ended_at=_at(step.changed_at) if step.is_over else None,
+            due_at=None if last.wait is None or found.state > State.PARKED else _at(step.due_at),
+            seconds=last.seconds,
+            attempts=attempts[key],
+            child=_named(child),
+            value=None if child else shown(last.value),
+        )
+
+    stop = found.outcome or found.history.ending
+    return RunDetails(
+        **structs.asdict(describe(found.row)),
+        queue=found.start.queue,
+        version=found.start.version,
+        parent=_named(found.start.parent),
+        error=stop.error if stop else None,
+        traceback=stop.traceback if stop else None,
+        cancel_requested=found.is_cancelled,
+        steps=[step_of(key, step) for key, step in found.history.steps.items()],
+        signals=[
+            RunSignal(signal.name, _at(row.created_at), shown(signal.value))
+            for row in sorted(found.signals, key=lambda row: (row.created_at, row.id))
+            if row.id not in found.history.signals_taken
+            and (signal := read_event(row.payload)).kind == "wait"
+        ],
+        arguments=shown(found.start.arguments),
+        result=shown(stop.value) if stop else None,
+    )
+
+
+def _named(run: Address | None) -> tuple[str, str] | None:
+    return (run.name, run.id) if run else None
+
+
+def _at(seconds: float) -> datetime:
+    return datetime.fromtimestamp(float(seconds), UTC)

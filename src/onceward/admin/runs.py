@@ -1,0 +1,181 @@
+"""What operators see of workflows' runs, and do to them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+
+from msgspec import Struct
+
+from onceward.admin.checks import check_limit
+from onceward.admin.run_records import RunDetails, RunStatus, describe, details
+from onceward.admin.run_repairs import abandoning, read_run, resuming
+from onceward.errors import ConfigurationError, NoRun, unknown_name
+from onceward.message.outgoing import Key, check_key, check_queue
+from onceward.runs import sending, slot_of, values
+from onceward.runs.history import Event
+from onceward.runs.journal import Write, serve
+from onceward.runs.states import State
+from onceward.stores.calls import Run, fetch
+from onceward.stores.dialect import Dialect
+from onceward.stores.operations.runs import ListedRun, run_admin
+
+# In the order of a listing: those that wait for an operator come first.
+STATES = {
+    state.name.lower(): state
+    for state in (State.DEAD, State.PARKED, State.FAILED, State.UNDOING, State.RETRYING, *State)
+}
+_PAGE = 500
+
+
+class RunSummary(Struct, frozen=True):
+    """The runs that wait for an operator."""
+
+    parked: int = 0
+    dead: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.parked + self.dead
+
+    def __str__(self) -> str:
+        counts = {"parked": self.parked, "dead": self.dead}
+        return ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
+
+
+class RunAdmin:
+    def __init__(
+        self, connected: Callable[[], AbstractContextManager[Run]], dialect: Dialect
+    ) -> None:
+        self._connected, self._dialect = connected, dialect
+
+    def list(
+        self,
+        state: str | None = None,
+        workflow: str | None = None,
+        *,
+        after: str | None = None,
+        limit: int = 100,
+    ) -> list[RunStatus]:
+        """By state, workflow and id. For the next page, `after` is the last one's `cursor`."""
+        if state is not None and state not in STATES:
+            raise ConfigurationError(unknown_name("state", str(state), STATES))
+        workflow, limit = None if workflow is None else check_queue(workflow), check_limit(limit)
+        words, (first, name, id) = [*STATES], _read_cursor(after)
+        found: list[RunStatus] = []
+        with self._connected() as run:
+            for word in words[words.index(first) :]:
+                if state in (None, word):
+                    start = (name, id) if word == first else ("", "")
+                    rows = _in_state(run, STATES[word], workflow, *start, limit - len(found))
+                    found += map(describe, rows)
+        return found
+
+    def summary(self) -> RunSummary:
+        with self._connected() as run:
+            return summarise(run)
+
+    def get(self, id: Key, workflow: str | None = None, *, payloads: bool = False) -> RunDetails:
+        """Like each call below, it raises `NotFound`, and needs `workflow` if two share the id."""
+        with self._connected() as run:
+            return details(read_run(run, _find(run, id, workflow)), bool(payloads))
+
+    def resume(self, id: Key, workflow: str | None = None) -> None:
+        """Go on from a failed step, a failed undo, or where the run was parked."""
+        with self._connected() as run:
+            self._write(run, *resuming(run, read_run(run, _find(run, id, workflow))))
+
+    def signal(
+        self, id: Key, name: str, value: object = None, *, workflow: str | None = None
+    ) -> None:
+        """Give `value` to the run's `flow.wait(name)`. It may come early."""
+        stored = values.encode(value, None, "The signal's value")
+        signal = Event("wait", check_key(name, "A signal's name"), "done", stored)
+        with self._connected() as run:
+            found = read_run(run, _find(run, id, workflow))
+            # A failed run may yet be resumed, and then finds the signal.
+            if found.state in (State.DONE, State.CANCELLED, State.DEAD) or found.has_undone:
+                found.refuse("it will wait for no signal.")
+            self._write(run, Write("", messages=[sending.signalling(found.address, signal)]))
+
+    def cancel(self, id: Key, workflow: str | None = None, *, undo: bool = True) -> None:
+        """Start no more steps, and run the undos. `undo=False` gives up a parked or dead run."""
+        with self._connected() as run:
+            found = read_run(run, _find(run, id, workflow))
+            if not undo:
+                self._write(run, abandoning(found))
+                return
+            if found.state is State.DEAD:
+                found.refuse("its undo has failed. Resume it, or cancel it without its undos.")
+            if found.state.is_at_rest and found.state is not State.PARKED:
+                found.refuse("there is nothing to cancel.")
+            # A parked run answers no message, so it would never see its cancel.
+            woken = resuming(run, found) if found.state is State.PARKED else []
+            self._write(run, Write("", messages=[sending.cancelling(found.address)]), *woken)
+
+    def _write(self, run: Run, *writes: Write) -> None:
+        reopened = [write.slot for write in writes if write.events]
+        first = [run_admin.delete_outcomes(reopened)] if reopened else []
+        try:
+            serve(lambda *calls: run(*first, *calls), self._dialect, writes)
+        except Exception:
+            # We collide with ourselves after a lost reply, or with an operator who did the same.
+            ours = [(write.slot, *event) for write in writes for event in write.events.items()]
+            stored = [fetch(run, run_admin.read_turn(slot, turn)) for slot, turn, _ in ours]
+            if not ours or not all(stored):
+                raise
+            if stored != [[event] for *_, event in ours]:
+                raise ConfigurationError(
+                    "The run has changed meanwhile, so nothing was done. Look at it again."
+                ) from None
+
+
+def summarise(run: Run) -> RunSummary:
+    parked, dead = (run_admin.count_runs(state.value) for state in (State.PARKED, State.DEAD))
+    answers = run(parked, dead)
+    return RunSummary(answers[parked][0], answers[dead][0])
+
+
+def _read_cursor(after: str | None) -> tuple[str, str, str]:
+    match str(after).split(" ", 2):
+        case _ if after is None:
+            return next(iter(STATES)), "", ""
+        case [state, name, id] if state in STATES:
+            return state, check_queue(name), check_key(id, "A run's id")
+    raise ConfigurationError("`after` is the cursor of the last run on the page before.")
+
+
+def _in_state(
+    run: Run, state: State, workflow: str | None, name: str, id: str, limit: int
+) -> Iterator[ListedRun]:
+    """Those after `name` and `id`. Each statement reads one range of an index."""
+    if workflow not in (None, name):
+        name, id = workflow, ""
+    while limit:
+        size = min(limit, _PAGE)
+        rows = fetch(run, run_admin.page_runs_of(state.value, name, id, size)) if name else []
+        if not rows and workflow is None:
+            rows = fetch(run, run_admin.page_runs(state.value, name, size))
+        if not rows:
+            return
+        yield from rows
+        name, id, limit = rows[-1].name, rows[-1].id, limit - len(rows)
+
+
+def _find(run: Run, id: Key, workflow: str | None) -> str:
+    """The run's slot."""
+    text = check_key(id, "A run's id")
+    names = sorted(fetch(run, run_admin.find_workflows(text)))
+    if workflow is not None:
+        names = [name for name in names if name == check_queue(workflow)]
+    if len(names) > 1:
+        raise ConfigurationError(
+            f"These workflows each have a run {text!r}: {', '.join(names)}. Name the workflow."
+        )
+    if not names:
+        # A URL may hold a password.
+        shown = "with that id" if "://" in f"{text}{workflow}" else repr(text)
+        of = "" if workflow is None or "://" in workflow else f" of {workflow}"
+        raise NoRun(
+            f"There is no run {shown}{of}. It has expired, was never started, or is a task's. "
+            "`onceward runs list` shows those of workflows."
+        )
+    return slot_of(names[0], text)
