@@ -203,6 +203,10 @@ def test_a_joined_message_cannot_overtake_a_buffered_one(db, backend):
         tx.enqueue("events", 1, key="a")
         join(tx.connection).enqueue("events", 2, key="a")
 
+    if backend.name == "mysql+django":  # There both wait for COMMIT.
+        db.run(work)
+        assert [message.payload for message in deliver(db)] == [1, 2]
+        return
     with pytest.raises(onceward.TransactionError, match="overtake"):
         db.run(work)
 
