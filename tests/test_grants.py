@@ -168,6 +168,55 @@ def test_each_role_does_its_whole_job(pair, new_database, failures):
     assert [error for error in failures if "denied" in str(error)] == []
 
 
+@pytest.mark.parametrize("store", WITH_LOGINS)
+def test_each_role_does_its_part_of_tasks_and_workflows(store, new_database, failures):
+    logins, broken = Logins(store, new_database(store)), [True]
+
+    def charge():
+        if broken:
+            raise onceward.Reject
+
+    @onceward.task(name="double", transactional=True)
+    def double(tx, number: int) -> int:
+        return 2 * number
+
+    @onceward.workflow(name="part")
+    def part(flow):
+        flow.step("charge", charge)
+
+    @onceward.workflow(name="whole")
+    def whole(flow):
+        flow.transaction("task", double.start, 1)
+        flow.result(flow.start("part", part))
+        return flow.wait("first", 3600), flow.wait("second")
+
+    def work():
+        worker = onceward.Worker(dbs["worker"])
+        worker.add(double, part, whole)
+        worker.run(until_idle=True)
+
+    with ExitStack() as stack:
+        dbs = {role: stack.enter_context(onceward.Database(logins.urls[role])) for role in ROLES}
+        db, runs = dbs["producer"], Admin(dbs["operator"]).runs
+        db.run(double.using(id="a").start, 2)
+        for id in "abc":
+            db.run(whole.using(id=id).start)
+        db.run(whole.signal, "a", "first", 1)
+        db.run(whole.cancel, "b")
+        runs.cancel("c")
+        work()
+        broken.clear()
+        runs.resume("a")
+        runs.signal("a", "second", 2)
+        with pytest.raises(onceward.WaitTimeout):
+            double.result(db, "never", 0)
+        work()
+        assert (double.result(db, "a", 0), whole.result(db, "a", 0)) == (4, (1, 2))
+        assert [run.state for run in runs.list(workflow="whole")] == ["done", *["cancelled"] * 2]
+        assert runs.get("a").steps and not runs.summary().total
+    assert [error for error in failures if "denied" in str(error)] == []
+
+
 def complaints(url, role=None, **options):
     with onceward.Database(url, **options) as db:
         findings = Admin(db).doctor(role)

@@ -103,6 +103,7 @@ def test_only_a_post_of_modest_size_changes_anything(client, admin):
 
 def test_read_only_offers_no_change_and_refuses_each(db, admin):
     [id] = fail(db, "billing", ["a"], onceward.Reject("no"))
+    db.run(onceward.workflow(name="order")(lambda flow: None).using(id=id).start)
     before = admin.status()
     client = browser_like(create_app(db, token=TOKEN, read_only=True))
     client.post("/sign-in", data={"token": TOKEN})

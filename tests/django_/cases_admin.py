@@ -48,6 +48,9 @@ def dead():
         raise onceward.Reject("No such card.")
 
     worker.run(until_idle=True)
+    # With the same id, so that one query suits every page.
+    order = onceward.workflow(name="order")(lambda flow, card: None)
+    database().run(order.using(id=id).start, "4111-secret")
     return {"queue": "events", "id": id}
 
 
@@ -152,3 +155,15 @@ def test_djangos_own_commands_are_not_upset_by_the_model():
     for command in "remove_stale_contenttypes", "flush":
         call_command(command, interactive=False, verbosity=0)
         assert Permission.objects.filter(content_type__app_label="onceward").count() == 3
+
+
+def test_a_runs_values_and_changes_are_granted_apart(dead):
+    viewer, operator = staff("view_dashboard"), staff("change_dashboard")
+    for path in "/run", "/runs":
+        assert viewer.get(HOME + path, dead | {"payload": 1}).status_code == 403
+    page = staff("view_dashboard", "view_payloads").get(f"{HOME}/run", dead | {"payload": 1}).text
+    assert "4111-secret" in page and "Cancel and undo" not in page
+    form = dead | {"sure": 1, "csrfmiddlewaretoken": token(operator.get(f"{HOME}/run", dead))}
+    assert operator.post(f"{HOME}/run/cancel", form).status_code == 303
+    assert admin().runs.get(dead["id"]).cancel_requested
+    assert dead["id"] in LogEntry.objects.latest("pk").object_repr

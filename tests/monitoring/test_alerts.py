@@ -41,6 +41,7 @@ TROUBLE = {
     "DestinationDown": ('queue_paused{queue="q",by="destination"}', ON),
     "LeftPaused": ('queue_paused{queue="q",by="operator"}', ON),
     "ScheduleLate": ("schedule_late_seconds{}", RISING),
+    "RunsStopped": ('run_states{state="parked"}', FIRST),
     "DeadLetters": ('queue_messages{queue="q",state="dead"}', FIRST),
     "StuckKeys": ('queue_messages{queue="q",state="blocked"}', ON),
     "DeliveriesFailing": ('failed_attempts_total{queue="q"}', RISING),

@@ -1,7 +1,7 @@
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import pytest
 from opentelemetry import baggage, context, trace
@@ -149,3 +149,48 @@ def test_a_failed_span_has_the_type_of_the_error_and_no_text(db, tracing):
     [span] = tracing.consumed
     assert (span.status.is_ok, span.attributes["error.type"]) == (False, "Reject")
     assert "secret" not in span.to_json()
+
+
+@pytest.mark.parametrize("in_a_request", [True, False])
+def test_one_trace_follows_a_run(db, tracing, in_a_request):
+    failures = [OSError("secret")]
+
+    def flaky():
+        if failures:
+            raise failures.pop()
+
+    @onceward.workflow(name="part")
+    async def part(flow):
+        await flow.transaction("make", lambda tx: None)
+
+    at_once = onceward.retry(on=OSError, backoff=onceward.backoff.fixed(0))
+
+    @onceward.workflow(name="whole", retry=at_once)
+    def whole(flow):
+        flow.sleep("nap", 0)
+        flow.wait("go")
+        flow.step("flaky", flaky)
+        flow.result(flow.start("part", part))
+        flow.step("last", int)
+
+    def work():
+        worker = onceward.Worker(db)
+        worker.add(whole, part)
+        worker.run(until_idle=True)
+
+    with tracing.request() if in_a_request else nullcontext():
+        run = db.run(whole.start)
+    work()
+    with tracing.request() as other:
+        db.run(whole.signal, run, "go")
+    work()
+    whole.result(db, run, 0)
+    spans = [s for s in tracing.exporter.get_finished_spans() if "onceward.run" in s.attributes]
+    assert {span.context.trace_id for span in spans} == {spans[0].context.trace_id}
+    assert [span.name for span in spans if not span.name.startswith("run ")] == [
+        *("start whole", "step flaky", "step flaky", "start part", "transaction make", "step last")
+    ]
+    [failed] = [span for span in spans if not span.status.is_ok]
+    assert failed.attributes["error.type"] == "OSError" and "secret" not in failed.to_json()
+    [link] = [link for span in spans for link in span.links]
+    assert link.context.trace_id == other.get_span_context().trace_id
