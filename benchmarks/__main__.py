@@ -9,7 +9,7 @@ from tests.servers import Postgres
 
 MODULES = (
     "queues producers handlers mail retrying relays webhooks rabbitmq workers "
-    "neighbours slow_jobs failing delayed priorities schedules status orms wide topics"
+    "neighbours slow_jobs failing delayed priorities schedules status orms wide topics tasks"
 )
 TARGETS = "commit commit-far producers bulk drain transactional latency mail retry import"
 

@@ -4,6 +4,7 @@ import os
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from pkgutil import resolve_name
 from urllib.parse import urlsplit
 
 import psycopg
@@ -53,21 +54,22 @@ def cpu_seconds(pid):
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def serve_queues(url, queues):
+def serve_queues(url, queues, functions):
     worker = onceward.Worker(onceward.Database(url))
+    worker.add(*map(resolve_name, functions))
     for number in range(queues):
         worker.handler(f"queue-{number}")(lambda message: None)
     worker.run()
 
 
-def idle(server, queues, prepare=None):
+def idle(server, queues, prepare=None, functions=()):
     """Each queue has had one message, so none is idle merely because it was never used."""
     with database(server) as (url, db), watching(server, url) as (connections, statements):
         if prepare:
             prepare(db)
         db.run(lambda tx: [tx.enqueue(f"queue-{number}", 1) for number in range(queues)])
         db.close()
-        with processes(1, serve_queues, url, queues) as [worker]:
+        with processes(1, serve_queues, url, queues, functions) as [worker]:
             wait_until(lambda: not count(url, "onceward_messages"), timeout=120)
             # The last of a message's cost is its queue's row for the dashboard.
             wait_until(lambda: count(url, "onceward_activity") >= queues, timeout=120)

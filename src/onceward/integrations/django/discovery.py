@@ -1,13 +1,21 @@
-"""The project's worker, on which each installed app's `workers` module registers handlers."""
+"""The project's worker, with what each installed app has in its `workers` and `tasks` modules."""
 
+from collections.abc import Iterator
 from functools import cache
+from importlib import import_module
+from typing import Any
 
+from django.apps import apps
+from django.conf import settings
 from django.db import DEFAULT_DB_ALIAS
-from django.utils.module_loading import autodiscover_modules
+from django.utils.module_loading import import_string, module_has_submodule
 
 from onceward.errors import ConfigurationError
 from onceward.integrations.django.transactions import database
 from onceward.worker import Worker
+from onceward.workflows.runnable import Runnable
+
+_MODULES = ("workers", "tasks")
 
 
 class _ProjectWorker(Worker):
@@ -18,13 +26,37 @@ class _ProjectWorker(Worker):
     def _discover(self) -> None:
         # Not when Django starts: a web process has no use for handlers, and a relay that was made
         # before the test runner has changed DATABASES would keep the real database.
-        autodiscover_modules("workers")
+        for runnable in _runnables():
+            runnable._add_to(self)
+        for backend in _task_backends():
+            if backend.database == self._alias:
+                backend._add_to(self)
         if not (self._handlers or self._sources or self._schedules):
             using = "" if self._alias == DEFAULT_DB_ALIAS else repr(self._alias)
             raise ConfigurationError(
                 f"No installed app has a handler for the database {self._alias!r}. In an app's "
                 f'workers.py, decorate one with @worker({using}).handler("QUEUE").'
             )
+
+
+def _runnables() -> list[Runnable[Any, Any]]:
+    """Importing the modules also registers their handlers."""
+    found = [
+        each
+        for name in _MODULES
+        for app in apps.get_app_configs()
+        if app.name != __package__ and module_has_submodule(app.module, name)
+        for each in vars(import_module(f"{app.name}.{name}")).values()
+    ]
+    # By its type, since isinstance would evaluate a lazy object.
+    return [each for each in found if issubclass(type(each), Runnable)]
+
+
+def _task_backends() -> Iterator[Any]:
+    """Ours among those of `django.tasks`."""
+    for alias, params in getattr(settings, "TASKS", {}).items():
+        if hasattr(kind := import_string(params["BACKEND"]), "_add_to"):
+            yield kind(alias, params)
 
 
 _worker = cache(_ProjectWorker)

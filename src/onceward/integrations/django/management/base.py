@@ -27,7 +27,7 @@ from onceward.integrations.django.store import DjangoStore
 _EPILOG = """\b
 Django's options, such as --settings, apply too, and:
   --database ALIAS  One of DATABASES.  [default: default]"""
-_WORK_HELP = """Run the handlers in the `workers` module of each installed app.
+_WORK_HELP = """Run the handlers in the `workers` module of each installed app, and their tasks.
 
 With MODULE:NAME, run that Worker instead, on the database that it was made with.
 """
