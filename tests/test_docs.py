@@ -42,6 +42,7 @@ from django.db import connection, models
 settings.configure(
     INSTALLED_APPS=["onceward.integrations.django"],
     DATABASES={"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "shop.db"}},
+    TASKS={"default": {"BACKEND": "onceward.integrations.django.tasks.TaskBackend"}},
     EMAIL_BACKEND="onceward.integrations.django.mail.EmailBackend",
 )
 django.setup()
@@ -60,6 +61,7 @@ Order = model("Order", customer=models.TextField())
 BEFORE = {
     "dashboard.md": "import os; os.environ['ONCEWARD_DASHBOARD_TOKEN'] = 'x' * 16",
     "django.md": DJANGO,
+    "django-tasks.md": DJANGO,
     "faults.md": """
 import psycopg, pytest
 @pytest.fixture
@@ -96,6 +98,14 @@ assert withdraw(Account.objects.create(balance=100).pk, 10) == 90
 worker().run(until_idle=True)
 assert Entry.objects.get().amount == 10
 """,
+    "django-tasks.md": """
+from onceward.integrations.django import database, worker
+assert TASKS == settings.TASKS
+worker().add(resize)
+worker().run(until_idle=True)
+assert thumbnail.get_result(result.id).return_value == "photo-7.png"
+assert resize.result(database(), run, timeout=10) == "photo-7-640.png"
+""",
     "mail-composing.md": "send_invoice(b'%PDF'); assert onceward.Admin(db).status()['mail'].ready",
     "mail.md": """
 reset_password("ada@example.org")
@@ -105,8 +115,11 @@ assert onceward.Admin(db).mail.log("ada@example.org")[0].state == "accepted"
 import onceward.testing
 from onceward.integrations.django import database
 fetch_rates()
-place_order("ada")
-assert len(onceward.testing.drain(worker())) == 1
+worker().add(ship, weigh, quote)
+parcel, price = place_order("ada"), database().run(quote.start, ["tea", "pots"])
+onceward.testing.drain(worker())
+assert ship.result(database(), parcel, timeout=0) == "parcel-1"
+assert quote.result(database(), price, timeout=0) == "7 kg"
 onceward.testing.assert_enqueued(database(), "mail", count=1)
 """,
     "retrying.md": "import asyncio; assert not asyncio.run(wait_for(1)).pending",
