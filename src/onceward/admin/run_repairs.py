@@ -58,10 +58,11 @@ def read_run(run: Run, slot: str) -> Found:
     events, signals = runs.read_events([slot]), runs.read_signals([slot])
     row, start = run_admin.describe_run(slot), runs.read_runs([slot])
     answers = run(events, signals, row, start)
-    if not answers[row] or not answers[start]:
+    rows, starts = answers[row], answers[start]
+    if not rows or not starts:
         raise NoRun("The run, or a child that it needs, has expired.")
     history = [event._replace(created_at=float(event.created_at)) for event in answers[events]]
-    return Found(answers[row][0], answers[start][0].payload, history, answers[signals])
+    return Found(rows[0], starts[0].payload, history, answers[signals])
 
 
 def resuming(run: Run, found: Found, *, with_parent: bool = False) -> list[Write]:

@@ -57,11 +57,14 @@ delete from onceward_signals where run $in(:slots);
 -- piece: listed_runs
 select name, id, state, $unix(created_at), $unix(updated_at) from onceward_runs
 
+-- piece: runs_by_state
+$listed_runs $index(runs, state)
+
 -- name: page_runs
-$listed_runs where state = :state and name > :name order by name, id limit :limit;
+$runs_by_state where state = :state and name > :name order by name, id limit :limit;
 
 -- name: page_runs_of
-$listed_runs where state = :state and name = :name and id > :id order by id limit :limit;
+$runs_by_state where state = :state and name = :name and id > :id order by id limit :limit;
 
 -- name: describe_run
 $listed_runs where slot = :slot;
