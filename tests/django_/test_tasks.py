@@ -26,4 +26,4 @@ def test_a_project_with_tasks_passes_its_tests(store, new_database, tmp_path):
         text=True,
         timeout=100,
     )
-    assert result.returncode == 0 and "Ran 11 tests" in result.stderr, result.stdout + result.stderr
+    assert result.returncode == 0 and "Ran 12 tests" in result.stderr, result.stdout + result.stderr

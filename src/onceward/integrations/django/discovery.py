@@ -1,8 +1,12 @@
 """The project's worker, with what each installed app has in its `workers` and `tasks` modules."""
 
+import logging
+import sys
 from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
+from itertools import product
+from types import ModuleType
 from typing import Any
 
 from django.apps import apps
@@ -15,7 +19,7 @@ from onceward.integrations.django.transactions import database
 from onceward.worker import Worker
 from onceward.workflows.runnable import Runnable
 
-_MODULES = ("workers", "tasks")
+logger = logging.getLogger("onceward")
 
 
 class _ProjectWorker(Worker):
@@ -39,17 +43,25 @@ class _ProjectWorker(Worker):
             )
 
 
-def _runnables() -> list[Runnable[Any, Any]]:
-    """Importing the modules also registers their handlers."""
-    found = [
-        each
-        for name in _MODULES
-        for app in apps.get_app_configs()
-        if app.name != __package__ and module_has_submodule(app.module, name)
-        for each in vars(import_module(f"{app.name}.{name}")).values()
-    ]
-    # By its type, since isinstance would evaluate a lazy object.
-    return [each for each in found if issubclass(type(each), Runnable)]
+def _runnables() -> Iterator[Runnable[Any, Any]]:
+    for module in _modules():
+        # By its type, since isinstance would evaluate a lazy object.
+        yield from [each for each in vars(module).values() if issubclass(type(each), Runnable)]
+
+
+def _modules() -> Iterator[ModuleType]:
+    """Importing them also registers their handlers."""
+    for name, app in product(("workers", "tasks"), apps.get_app_configs()):
+        if app.name == __package__ or not module_has_submodule(app.module, name):
+            continue
+        try:
+            yield import_module(f"{app.name}.{name}")
+        except ModuleNotFoundError as error:
+            # Many libraries ship tasks for Celery or the like, which a project need not install.
+            missing = (error.name or app.name).partition(".")[0]
+            if name == "workers" or missing in sys.modules:
+                raise
+            logger.warning("The tasks of %s do not run here, for lack of %s.", app.name, missing)
 
 
 def _task_backends() -> Iterator[Any]:

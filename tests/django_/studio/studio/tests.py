@@ -1,5 +1,5 @@
 from contextlib import suppress
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from io import StringIO
 from unittest import mock
 
@@ -66,9 +66,10 @@ class UnderDrain(TestCase):
             drain(worker())
             assert calls == [(100,), (0,), (-100,)]
             assert echo.get_result(later.id).task == later.task
+            overdue = echo.using(run_after=datetime.fromtimestamp(0, UTC)).enqueue()
             clock.advance(3601)
             drain(worker())
-        assert fresh(later).status == "SUCCESSFUL"
+        assert fresh(later).status == fresh(overdue).status == "SUCCESSFUL"
 
     @override_settings(USE_TZ=False, TIME_ZONE="Asia/Tokyo")
     def test_naive_times(self):
@@ -114,6 +115,14 @@ class UnderDrain(TestCase):
         assert double.result(database(), task, timeout=0) == 8
         assert publish.result(database(), flow, timeout=0) == "X"
         assert Photo.objects.get().title == "x"
+
+    def test_a_librarys_tasks_for_another_queue_are_skipped(self):
+        with (
+            self.modify_settings(INSTALLED_APPS={"append": "studio.plugin"}),
+            self.assertLogs("onceward", "WARNING") as logs,
+        ):
+            drain(worker())
+        assert "studio.plugin do not run here, for lack of another_queue" in logs.output[0]
 
 
 class OnTheWorker(TransactionTestCase):

@@ -12,7 +12,7 @@ from onceward.integrations.django.tasks import records
 from onceward.integrations.django.tasks.api import BaseTaskBackend, InvalidTask, exceptions, signals
 from onceward.integrations.django.tasks.attempts import Attempts
 from onceward.integrations.django.tasks.records import CALL, Call, Failed
-from onceward.integrations.django.transactions import _joined, atomic, database
+from onceward.integrations.django.transactions import _joined, database
 from onceward.message import outgoing
 from onceward.message.ids import origin
 from onceward.message.timing import MAX_DELAY
@@ -51,16 +51,16 @@ class TaskBackend(BaseTaskBackend):  # type: ignore[misc]
             self._queue_for(task.queue_name),
             msgspec.to_builtins(call),
             priority=call.priority,
-            at=due and datetime.fromtimestamp(due, UTC),
+            at=None if due is None else datetime.fromtimestamp(due, UTC),
         )
-        [id], keep = batch.ids, min(max((due or now) - now, 0) + self.keep + _GRACE, 2 * MAX_DELAY)
+        [id], wait = batch.ids, max((due or now) - now, 0)
+        keep = min(wait + self.keep + _GRACE, 2 * MAX_DELAY)
         slot = records.slot_for(self.alias, id)
         batch.calls.append(runs.add_events([slot], [CALL], batch.payloads[:], keep))
-
-        def send() -> None:
+        if self._is_in_transaction():
             _joined(self.database)._send(batch)
-
-        (send if self._is_in_transaction() else atomic(using=self.database)(send))()
+        else:
+            database(self.database).run(lambda tx: tx._send(batch))
         result = records.new_result(task, id, call, self.alias)
         signals.task_enqueued.send(type(self), task_result=result)
         return result

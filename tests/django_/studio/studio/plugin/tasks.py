@@ -1,0 +1,1 @@
+import another_queue  # noqa: F401
