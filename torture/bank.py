@@ -4,6 +4,7 @@ import json
 from datetime import datetime
 from time import monotonic_ns, time
 
+from onceward.runs.states import State
 from tests.backends import backend_of
 from torture.plan import ACCOUNTS, DISTANT, DOOMED, OPENING_BALANCE, QUEUES
 
@@ -52,14 +53,16 @@ def transfer(plan, tx, name, stamp, source, target, amount):
 def undelivered(url):
     """How many messages should still go out, apart from ticks, which never end."""
     backend = backend_of(url)
-    # Messages move only from each of these tables to the next, so this order misses none.
+    # A run's messages go round these tables, so it is counted until it has ended.
+    runs = sum(state < State.DONE for (state,) in backend.rows("onceward_runs", "state"))
+    # Other messages move only from each of these tables to the next, so this order misses none.
     headers = backend.rows("onceward_delayed", "headers")
     waiting = sum(queue != "ticks" for (queue,) in backend.rows("onceward_messages", "queue"))
     keys = [
         key for queue, key in backend.rows("onceward_parked", "queue", "key") if queue != "ticks"
     ]
     delayed = sum(DISTANT not in str(text) for (text,) in headers)
-    return delayed + waiting + sum(not (key or "").startswith(DOOMED) for key in keys)
+    return runs + delayed + waiting + sum(not (key or "").startswith(DOOMED) for key in keys)
 
 
 def name_of(queue, id, headers):

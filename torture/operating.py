@@ -25,6 +25,9 @@ def operate(plan, board, history, url, number):
                     history.write("retried", f"{message.id} {_cause(message.error)}")
                 if dead:
                     admin.retry(queue, [message.id for message in dead])
+            for run in admin.runs.list("parked"):
+                if _cause(admin.runs.get(run.id).error or "") == "crashes":
+                    admin.runs.resume(run.id)
         except Exception as error:  # Such as a full disk. An operator would try again.
             history.write("thwarted", type(error).__name__)
 
