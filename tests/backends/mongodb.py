@@ -15,7 +15,8 @@ class Backend(SqlBackend):
     # Under emulation, the whole suite takes far longer than the other stores' together.
     slow_tests = "|".join(
         [
-            r"_async/test_(cuts|once|batches)",
+            r"_async/test_(cuts|once|batches|workflows|task_runs|last_failure)",
+            r"test_(admin_runs|admin_estimates|last_resorts|priorities)\.py",
             r"of_the_resolver|Cut\.(STALL|HALF_OPEN_AFTER|REQUEST_LATE)",
             r"test_(worker_faults|worker_crashes|workers|kills|processes|handlers)\.py",
             r"test_(calling|slots|suspects|quiet_queues)\.py",
