@@ -4,12 +4,14 @@ that the history holds returns what it returned then."""
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any, NoReturn, ParamSpec, TypeVar, TypeVarTuple, overload
 
 from onceward.errors import ConfigurationError, InvalidMessage, RunFailed, StepFailed, WaitTimeout
 from onceward.message.outgoing import Key, check_key
-from onceward.message.timing import check_delay
+from onceward.message.timing import check_delay, check_due
 from onceward.retrying import Duration, Policy
+from onceward.retrying.functions import is_async
 from onceward.runs import values
 from onceward.runs.history import (
     MAX_BYTES,
@@ -146,9 +148,9 @@ class AsyncFlow:
         result: T = await self._act("transaction", name, fn, args, kwargs, undo, retry)
         return result
 
-    async def sleep(self, name: Key, duration: Duration) -> None:
-        """Go on after `duration`, holding no slot meanwhile."""
-        wait, recording = check_delay(duration, "duration"), self._recording
+    async def sleep(self, name: Key, duration: Duration | datetime) -> None:
+        """Go on after `duration`, or at that time, holding no slot meanwhile."""
+        wait, recording = self._seconds(duration, "duration"), self._recording
         with self._reaching("sleep", name) as (text, step):
             if step is None:
                 await recording.suspend(Event("sleep", text, "waiting"), State.SLEEPING, wait)
@@ -158,10 +160,10 @@ class AsyncFlow:
                 await recording.record(Event("sleep", text, "done"))
 
     async def wait(
-        self, name: Key, timeout: Duration | None = None, *, signal: str | None = None
+        self, name: Key, timeout: Duration | datetime | None = None, *, signal: str | None = None
     ) -> Any:
         """The value of the next signal named `signal`, or else `name`. Raises `WaitTimeout`."""
-        wait = None if timeout is None else check_delay(timeout, "timeout")
+        wait = None if timeout is None else self._seconds(timeout, "timeout")
         with self._reaching("wait", name) as (text, step):
             event = await self._receive("wait", text, step, signal or text, wait)
         if event.outcome == "failed":
@@ -192,9 +194,9 @@ class AsyncFlow:
         self._children[text] = address = Address(*values.decode(value, None))
         return Child(text, address.id, workflow._module)
 
-    async def result(self, child: Child[T], timeout: Duration | None = None) -> T:
+    async def result(self, child: Child[T], timeout: Duration | datetime | None = None) -> T:
         """Wait for a child's value. Raises `RunFailed` or `WaitTimeout`."""
-        wait = None if timeout is None else check_delay(timeout, "timeout")
+        wait = None if timeout is None else self._seconds(timeout, "timeout")
         with self._reaching("join", child.name) as (text, step):
             event = await self._receive("join", text, step, child.id, wait)
         if event.signal is None:
@@ -211,6 +213,12 @@ class AsyncFlow:
     ) -> Any:
         if not callable(fn) or not (undo is None or callable(undo)):
             raise ConfigurationError("A step takes a name and a function, and then its arguments.")
+        # Every attempt would fail alike, for days. Parked, the run can go on with mended code.
+        if not is_async(self._act) and (_is_async(fn) or _is_async(undo)):
+            self._park(
+                f"The step {name!r} or its undo is async, and a plain workflow cannot wait for it. "
+                "Make both plain or both async, and resume the run."
+            )
         policy = self._policy if retry is None else stored_policy(retry)
         action = Action(kind, _checked(name), fn, args, kwargs, policy, kind == "transaction")
         undoing = undo and action._replace(kind="undo", function=undo)
@@ -283,6 +291,13 @@ class AsyncFlow:
         finally:
             self._in_step = None
 
+    def _seconds(self, wait: Duration | datetime, option: str) -> float:
+        if not isinstance(wait, datetime):
+            return check_delay(wait, option)
+        if wait.utcoffset() is None:
+            raise ConfigurationError(f"A datetime as {option} needs a time zone, such as UTC.")
+        return max((check_due(None, wait) or 0) - self._recording._now(), 0)
+
     def _check_all_reached(self, instead: str) -> None:
         for _, name in self._history.expected:
             self._park(f"Its history has the step {name!r} where the code {instead}. {_REMEDY}")
@@ -293,6 +308,10 @@ class AsyncFlow:
     def _raise(self, error: Exception, event: Event) -> NoReturn:
         self._raised = error, event
         raise error
+
+
+def _is_async(fn: object) -> bool:
+    return fn._is_async if isinstance(fn, Runnable) else is_async(fn)
 
 
 def _checked(name: Key) -> str:

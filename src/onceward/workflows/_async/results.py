@@ -40,8 +40,9 @@ async def async_wait_for_result(
             return value_of(outcome, runnable._module, f"The run {id} of {runnable.name}")
         if is_last:
             raise WaitTimeout(
-                f"The run {id} of {runnable.name} has no result yet. It is still on its way, has "
-                "expired, or was never started."
+                f"The run {id} of {runnable.name} has no result yet. It may be running, waiting "
+                "for a worker or for another attempt: see `onceward status`. Or it has expired, "
+                "or was never started."
             )
         pause = min(max(waited / 4, _FIRST_LOOK), _LAST_LOOK)
         await async_sleep(max(0, min(pause, deadline - monotonic())))
