@@ -1,8 +1,10 @@
 """What tasks and workflows refuse, and the engine's corners, on SQLite."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from unittest.mock import Mock
 from uuid import uuid4
 
 import pytest
@@ -86,6 +88,7 @@ def test_mistakes_name_their_remedy(db):
         "must take `flow`": lambda: onceward.workflow(name="flow")(lambda: None),
         "takes no key=": lambda: db.run(flow.using(key="a").start),
         "takes no priority=": lambda: db.run(flow.using(priority=1).start),
+        "Use id=": lambda: db.run(resize.using(dedupe="a").start, Photo(1)),
         "same options": lambda: Worker(db).add(resize, rival),
         "Two functions are named": lambda: Worker(db).add(resize, onceward.task(resize.function)),
         "is neither": lambda: Worker(db).add(print),
@@ -109,12 +112,19 @@ async def gathers(flow):
     await asyncio.gather(*[flow.step(name, asyncio.sleep, 0.01) for name in "ab"])
 
 
+async def gives_up(flow):
+    with suppress(asyncio.TimeoutError):
+        await asyncio.wait_for(flow.step("slow", asyncio.Event().wait), 0.01)
+    await flow.step("instead", int)
+
+
 @pytest.mark.parametrize(
     ("function", "text"),
     [
         (repeats_a_name, "Two steps are named 'same'"),
         (nests, "'inner' began"),
         (gathers, "'b' began"),
+        (gives_up, "'slow' was cancelled by asyncio"),
     ],
 )
 def test_a_run_that_could_not_be_replayed_is_parked(db, function, text):
@@ -203,3 +213,68 @@ def test_expired_runs_and_stray_signals_are_deleted(db, url):
         finish(db, brief)
     assert query(url, "select id from onceward_runs") == [(waiting,)]
     assert (count(url, "onceward_steps"), count(url, "onceward_signals")) == (1, 1)
+
+
+def test_a_step_and_its_undo_get_the_arguments_as_they_were_given(db):
+    seen, client = [], Mock()
+
+    def take(tx, photos, *, order):
+        seen.append((photos.pop().id, order["photo"].id, order["client"]))
+        order["photo"].id += 1
+
+    @onceward.workflow
+    def careless(flow):
+        photos, order = [Photo(1), Photo(2)], {"photo": Photo(3), "client": client}
+        flow.transaction("take", take, photos, order=order, undo=take)
+        seen.append(len(photos))  # As on a later visit, which does not call the step.
+        photos.clear()
+        raise LookupError
+
+    db.run(careless.start)
+    finish(db, careless)
+    assert seen == [(2, 3, client), 2, (2, 3, client)]
+
+
+def test_a_result_that_cannot_be_read_parks_a_run_that_catches_errors(db, monkeypatch):
+    @onceward.workflow
+    def lenient(flow):
+        try:
+            photo = flow.step("find", Photo, 1)
+            flow.wait("go")
+        except Exception:
+            photo = None
+        return photo and photo.id
+
+    @onceward.workflow
+    def deaf(flow):
+        with suppress(Exception):
+            return flow.wait("go").id
+
+    run, other = db.run(lenient.start), db.run(deaf.start)
+    finish(db, lenient)
+    db.run(lenient.signal, run, "go")
+    db.run(deaf.signal, other, "go", Photo(2))
+    monkeypatch.setitem(globals(), "Photo", lambda id: None)
+    finish(db, lenient, deaf)
+    for workflow, id in (lenient, run), (deaf, other):
+        with pytest.raises(RunFailed, match=r"is parked: .*There is no class"):
+            workflow.result(db, id, timeout=0)
+
+
+def test_a_childs_result_can_be_asked_for_again(db):
+    child = onceward.workflow(name="child")(lambda flow: flow.wait("go"))
+
+    @onceward.workflow
+    def patient(flow):
+        started = flow.start("child", child)
+        for _ in range(2):
+            with pytest.raises(onceward.WaitTimeout):
+                flow.result(started, timeout=0)
+        flow.transaction("remind", child.signal, started.id, "go", 7)
+        return flow.result(started), flow.result(started)
+
+    run = db.run(patient.start)
+    finish(db, patient, child)
+    assert patient.result(db, run, timeout=0) == (7, 7)
+    steps = onceward.Admin(db).runs.get(run).steps
+    assert len({step.child for step in steps if step.kind != "transaction"}) == 1

@@ -39,12 +39,14 @@ class Found:
         raise ConfigurationError(f"The run {self.row.id!r} of {self.row.name} {state}, and {why}")
 
     def child(self, name: str) -> Address:
-        return Address(*values.decode(self.history.steps["", name].last.value, None))
+        started = self.history.steps["", self.history.child_name(name)]
+        return Address(*values.decode(started.last.value, None))
 
     def unjoined(self) -> list[Address]:
         """The children whose results it has not had."""
         steps = self.history.steps
-        joined = {name for (kind, name), s in steps.items() if kind == "join" and s.last.signal}
+        joins = [name for (kind, name), s in steps.items() if kind == "join" and s.last.signal]
+        joined = set(map(self.history.child_name, joins))
         started = [step.last.name for step in steps.values() if step.last.kind == "child"]
         return [self.child(name) for name in started if name not in joined]
 

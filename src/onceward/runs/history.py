@@ -1,5 +1,6 @@
 """A run's events, and what they say of each step. No I/O."""
 
+import re
 from collections.abc import Iterable
 from typing import Literal
 
@@ -50,6 +51,11 @@ def key_of(kind: Kind, name: str) -> StepKey:
     return kind if kind in ("undo", "join") else "", name
 
 
+def join_name(child: str, asked: int) -> str:
+    """Each wait for a child's result is a step, after `asked` that have timed out."""
+    return f"{child} (wait {asked + 1})" if asked else child
+
+
 class Step:
     def __init__(self, event: Event, time: float) -> None:
         self.last = event
@@ -85,6 +91,11 @@ class History:
     @property
     def is_full(self) -> bool:
         return self.turns >= MAX_EVENTS or self.size >= MAX_BYTES
+
+    def child_name(self, name: str) -> str:
+        """The step that started the child that the step `name` starts or awaits."""
+        step = self.steps.get(("", name))
+        return name if step and step.last.kind == "child" else re.sub(r" \(wait \d+\)$", "", name)
 
     def add(self, event: Event, time: float, size: int) -> None:
         self.turns, self.size = self.turns + 1, self.size + size

@@ -39,6 +39,11 @@ class Task(Runnable[P, T]):
         rest: Any = dict(options)
         payload = {"task": self.name, "arguments": arguments}
         if (given := rest.pop("id", None)) is None:
+            if self._keep and rest.get("dedupe") is not None:
+                raise InvalidMessage(
+                    "A start that dedupe= drops would return an id that never gets a result. "
+                    "Use id=, or give the task keep=None."
+                )
             batch = outgoing.one(self.queue, payload, **rest)
             return batch, batch.ids[0]
         if rest.keys() & {"dedupe", "name"}:

@@ -1,13 +1,21 @@
 """What a workflow's function is given. Each visit runs the function from its start, and a step
 that the history holds returns what it returned then."""
 
-from collections import defaultdict, deque
+from asyncio import CancelledError
+from collections import Counter, defaultdict, deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, NoReturn, ParamSpec, TypeVar, TypeVarTuple, overload
 
-from onceward.errors import ConfigurationError, InvalidMessage, RunFailed, StepFailed, WaitTimeout
+from onceward.errors import (
+    ConfigurationError,
+    InvalidMessage,
+    ResultUnreadable,
+    RunFailed,
+    StepFailed,
+    WaitTimeout,
+)
 from onceward.message.outgoing import Key, check_key
 from onceward.message.timing import check_delay, check_due
 from onceward.retrying import Duration, Policy
@@ -20,6 +28,7 @@ from onceward.runs.history import (
     Kind,
     Step,
     StepKey,
+    join_name,
     key_of,
     read_event,
 )
@@ -51,9 +60,13 @@ class AsyncFlow:
         self._recording, self._history, self._policy = recording, recording.history, policy
         self._reached: set[StepKey] = set()
         self._in_step: str | None = None
+        self._abandoned: str | None = None
         self._undos: list[Action] = []
         # The children whose results it has not had, by their steps' names.
         self._children: dict[str, Address] = {}
+        # By the same names: the waits that timed out, and the events that brought results.
+        self._waits: Counter[str] = Counter()
+        self._joined: dict[str, Event] = {}
         # The last error that a step raised in the function, with that step's event.
         self._raised: tuple[BaseException, Event] | None = None
         self._signals: defaultdict[tuple[str, str], deque[tuple[Event, float]]] = defaultdict(deque)
@@ -168,7 +181,7 @@ class AsyncFlow:
             event = await self._receive("wait", text, step, signal or text, wait)
         if event.outcome == "failed":
             self._raise(WaitTimeout(event.error), event)
-        return values.decode(event.value, self._recording.module)
+        return self._read(values.decode, event.value, self._recording.module)
 
     async def start(
         self, name: Key, workflow: Runnable[P, T], /, *args: P.args, **kwargs: P.kwargs
@@ -197,13 +210,19 @@ class AsyncFlow:
     async def result(self, child: Child[T], timeout: Duration | datetime | None = None) -> T:
         """Wait for a child's value. Raises `RunFailed` or `WaitTimeout`."""
         wait = None if timeout is None else self._seconds(timeout, "timeout")
-        with self._reaching("join", child.name) as (text, step):
-            event = await self._receive("join", text, step, child.id, wait)
+        name = child.name
+        if (event := self._joined.get(name)) is None:
+            with self._reaching("join", name, self._waits[name]) as (text, step):
+                event = await self._receive("join", text, step, child.id, wait)
         if event.signal is None:
+            self._waits[name] += 1
             self._raise(WaitTimeout(event.error), event)
-        self._children.pop(text, None)
+        self._joined[name] = event
+        self._children.pop(name, None)
         try:
-            result: T = value_of(_outcome_in(event), child._module, f"The child {text!r}")
+            result: T = self._read(
+                value_of, _outcome_in(event), child._module, f"The child {name!r}"
+            )
         except RunFailed as error:
             self._raise(error, event)
         return result
@@ -221,7 +240,7 @@ class AsyncFlow:
             )
         policy = self._policy if retry is None else stored_policy(retry)
         action = Action(kind, _checked(name), fn, args, kwargs, policy, kind == "transaction")
-        undoing = undo and action._replace(kind="undo", function=undo)
+        undoing = undo and action._replace(kind="undo", function=undo).copy(self._recording.module)
         try:
             with self._reaching(kind, name):
                 event = await self._recording.perform(action, has_undo=bool(undo))
@@ -235,7 +254,14 @@ class AsyncFlow:
         if event.outcome == "failed":
             self._raise(StepFailed(f"The step {action.name!r} failed: {event.error}"), event)
         # Also the first time, so that each visit sees the same value.
-        return values.decode(event.value, self._recording.module)
+        return self._read(values.decode, event.value, self._recording.module)
+
+    def _read(self, read: Callable[..., Any], *args: Any) -> Any:
+        """The code has changed and may change back, so the function must not catch the error."""
+        try:
+            return read(*args)
+        except ResultUnreadable as error:
+            self._park(str(error))
 
     async def _receive(
         self, kind: Kind, name: str, step: Step | None, signal: str, wait: float | None
@@ -258,9 +284,9 @@ class AsyncFlow:
         return event
 
     @contextmanager
-    def _reaching(self, kind: Kind, name: Key) -> Iterator[tuple[str, Step | None]]:
+    def _reaching(self, kind: Kind, name: Key, asked: int = 0) -> Iterator[tuple[str, Step | None]]:
         """Around each step. Gives its name, and what the history holds of it."""
-        recording, history, text = self._recording, self._history, _checked(name)
+        recording, history, text = self._recording, self._history, join_name(_checked(name), asked)
         if recording.stopped:
             raise recording.stopped
         key = key_of(kind, text)
@@ -269,6 +295,11 @@ class AsyncFlow:
             self._park(
                 f"The step {text!r} began while {self._in_step!r} was running. Take one step at a "
                 "time, never inside another, and run work side by side with flow.start."
+            )
+        if self._abandoned is not None:
+            self._park(
+                f"The step {self._abandoned!r} was cancelled by asyncio, which a later visit could "
+                "not repeat. Put the time-out inside the step's function."
             )
         if key in self._reached:
             self._park(f"Two steps are named {text!r}. In a loop, put the index in the name.")
@@ -288,6 +319,9 @@ class AsyncFlow:
         self._in_step = text
         try:
             yield text, step
+        except CancelledError:
+            self._abandoned = text
+            raise
         finally:
             self._in_step = None
 

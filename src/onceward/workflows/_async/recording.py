@@ -44,6 +44,14 @@ class Action(NamedTuple):
     policy: Policy
     transactional: bool
 
+    def copy(self, module: str | None) -> "Action":
+        """A later visit skips the call, so nobody may see what it does to its arguments."""
+        try:
+            args, kwargs = values.copy((self.args, self.kwargs), module)
+        except RecursionError:  # What contains itself is not data.
+            return self
+        return self._replace(args=args, kwargs=kwargs)
+
 
 class AsyncRecording:
     def __init__(
@@ -91,7 +99,7 @@ class AsyncRecording:
             with tracing.span(f"{action.kind} {action.name}", self.run.name, self.run.id):
                 if action.transactional:
                     return await self._in_transaction(action, started)
-                result = await async_settle(action.function(*action.args, **action.kwargs))
+                result = await self._call(action)
                 event = self._done(action, result, started)
         except Exception as error:
             event = await self._failed(action, error, started)
@@ -128,6 +136,10 @@ class AsyncRecording:
             self._interrupt(error)
         self._note(events, write)
 
+    async def _call(self, action: Action, *first: object) -> Any:
+        own = action.copy(self.module)
+        return await async_settle(own.function(*first, *own.args, **own.kwargs))
+
     async def _in_transaction(self, action: Action, started: float) -> Event | None:
         begun = False
 
@@ -140,7 +152,7 @@ class AsyncRecording:
             if action.kind != "undo" and await tx._fetch(runs.find_signalled([slot], CANCEL)):
                 return None
             begun = True
-            result = await async_settle(action.function(tx, *action.args, **action.kwargs))
+            result = await self._call(action, tx)
             if self.stopped:
                 raise self.stopped
             event = self._done(action, result, started)

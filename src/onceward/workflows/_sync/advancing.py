@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from onceward import events
-from onceward.errors import Postponed, Reject, ResultUnreadable
+from onceward.errors import Postponed, Reject
 from onceward.message import Message, codec
 from onceward.message.timing import MAX_DELAY
 from onceward.retrying.detector import causes
@@ -118,8 +118,6 @@ class Visit:
             value = values.encode(result, workflow._module, f"The result of {workflow.name}")
             return Event("run", "", "done", value)
         except BaseException as error:
-            if isinstance(error, ResultUnreadable):  # The code has changed, and may change back.
-                recording.stopped = recording.stopped or Parking(str(error))
             if not (recording.stopped or isinstance(error, Exception)):
                 raise
             return Event("run", "", "failed") if isinstance(error, Stop) else self._failure(error)

@@ -45,6 +45,14 @@ class Action(NamedTuple):
     policy: Policy
     transactional: bool
 
+    def copy(self, module: str | None) -> "Action":
+        """A later visit skips the call, so nobody may see what it does to its arguments."""
+        try:
+            args, kwargs = values.copy((self.args, self.kwargs), module)
+        except RecursionError:  # What contains itself is not data.
+            return self
+        return self._replace(args=args, kwargs=kwargs)
+
 
 class Recording:
     def __init__(
@@ -92,7 +100,7 @@ class Recording:
             with tracing.span(f"{action.kind} {action.name}", self.run.name, self.run.id):
                 if action.transactional:
                     return self._in_transaction(action, started)
-                result = settle(action.function(*action.args, **action.kwargs))
+                result = self._call(action)
                 event = self._done(action, result, started)
         except Exception as error:
             event = self._failed(action, error, started)
@@ -129,6 +137,10 @@ class Recording:
             self._interrupt(error)
         self._note(events, write)
 
+    def _call(self, action: Action, *first: object) -> Any:
+        own = action.copy(self.module)
+        return settle(own.function(*first, *own.args, **own.kwargs))
+
     def _in_transaction(self, action: Action, started: float) -> Event | None:
         begun = False
 
@@ -141,7 +153,7 @@ class Recording:
             if action.kind != "undo" and tx._fetch(runs.find_signalled([slot], CANCEL)):
                 return None
             begun = True
-            result = settle(action.function(tx, *action.args, **action.kwargs))
+            result = self._call(action, tx)
             if self.stopped:
                 raise self.stopped
             event = self._done(action, result, started)
