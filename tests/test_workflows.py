@@ -278,3 +278,26 @@ def test_a_childs_result_can_be_asked_for_again(db):
     assert patient.result(db, run, timeout=0) == (7, 7)
     steps = onceward.Admin(db).runs.get(run).steps
     assert len({step.child for step in steps if step.kind != "transaction"}) == 1
+
+
+def test_a_step_that_outlives_its_function_does_not_move_the_run(db):
+    strays = []
+
+    @onceward.workflow
+    async def hasty(flow):
+        strays.append(asyncio.create_task(flow.step("stray", released.wait)))
+        await asyncio.sleep(0)
+
+    @onceward.task
+    async def release() -> None:
+        with suppress(RunFailed):
+            await asyncio.to_thread(hasty.result, db, run, 30)
+        released.set()
+        await asyncio.wait(strays)
+
+    released, run = asyncio.Event(), db.run(hasty.start)
+    db.run(release.start)
+    finish(db, hasty, release)
+    assert strays[0].done()
+    with pytest.raises(RunFailed, match=r"is parked: .*while the step 'stray' was running"):
+        hasty.result(db, run, timeout=0)

@@ -72,6 +72,8 @@ class AsyncRecording:
         self._state, self._loaded_at = State(loaded.run.state), monotonic()
         # Kept, since the function may catch it.
         self.stopped: Stop | None = None
+        # Once the function has ended, a step that it left running must not write.
+        self.function_ended = False
 
     def stop(self, why: Stop) -> NoReturn:
         self.stopped = self.stopped or why
@@ -138,7 +140,11 @@ class AsyncRecording:
 
     async def _call(self, action: Action, *first: object) -> Any:
         own = action.copy(self.module)
-        return await async_settle(own.function(*first, *own.args, **own.kwargs))
+        try:
+            return await async_settle(own.function(*first, *own.args, **own.kwargs))
+        finally:
+            if self.function_ended and action.kind != "undo":
+                raise Suspended
 
     async def _in_transaction(self, action: Action, started: float) -> Event | None:
         begun = False

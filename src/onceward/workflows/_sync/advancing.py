@@ -86,8 +86,11 @@ class Visit:
     def make(self) -> None:
         recording, flow = self._recording, self._flow
         outcome = self._call()
+        recording.function_ended = True
         if recording.stopped is None:
             with suppress(Parking):
+                if running := flow._in_step:
+                    flow._park(f"It ended while the step {running!r} was running. Await each step.")
                 flow._check_all_reached(
                     "ends" if outcome.outcome == "done" else f"raises {outcome.error}"
                 )

@@ -242,6 +242,8 @@ class Flow:
         recording, history, text = self._recording, self._history, join_name(_checked(name), asked)
         if recording.stopped:
             raise recording.stopped
+        if recording.function_ended:
+            raise Suspended
         key = key_of(kind, text)
         step = history.steps.get(key)
         if self._in_step is not None:

@@ -73,6 +73,8 @@ class Recording:
         self._state, self._loaded_at = State(loaded.run.state), monotonic()
         # Kept, since the function may catch it.
         self.stopped: Stop | None = None
+        # Once the function has ended, a step that it left running must not write.
+        self.function_ended = False
 
     def stop(self, why: Stop) -> NoReturn:
         self.stopped = self.stopped or why
@@ -139,7 +141,11 @@ class Recording:
 
     def _call(self, action: Action, *first: object) -> Any:
         own = action.copy(self.module)
-        return settle(own.function(*first, *own.args, **own.kwargs))
+        try:
+            return settle(own.function(*first, *own.args, **own.kwargs))
+        finally:
+            if self.function_ended and action.kind != "undo":
+                raise Suspended
 
     def _in_transaction(self, action: Action, started: float) -> Event | None:
         begun = False
