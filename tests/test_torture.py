@@ -73,7 +73,9 @@ def test_every_promise_holds_through_faults(store, faults, also):
     [("receipts", "Once"), ("fencing", "Effects"), ("parking", "In order"), ("claims", "Claims")],
 )
 def test_the_checker_reports_a_removed_safeguard(safeguard, promise):
-    code, output = torture("postgresql", f"--messages 1000 --faults 1 --remove {safeguard}")
+    code, output = torture(
+        "postgresql", f"--messages 1000 --faults 1 --sagas 0 --remove {safeguard}"
+    )
     assert re.search(rf"^{promise} +VIOLATED", output, re.MULTILINE), output
     assert code == 1
     folder = Path(output.split()[-1])

@@ -88,7 +88,7 @@ class Faults:
         if self._plan.remove == "fencing":
             return [partial(self._freeze, self._workers[:1])]
         if self._plan.remove == "checkpoints":
-            return [partial(self._kill, self._workers)]
+            return [partial(self._kill, self._workers[::2])]  # The sync ones, which it patches.
         return [partial(self._kill, self._producers)]
 
     @contextmanager

@@ -84,7 +84,7 @@ def checkpoints():
     def apart(recording, action, **options):
         def step():
             recording._services.transact(recording._handler, action.function)
-            sleep(0.3)
+            sleep(1)
 
         plain = action._replace(function=step, transactional=False)
         # Not the steps that cancel or reject, so that nothing differs without a fault.
