@@ -1,21 +1,24 @@
 """A function to run later. Each run is one message."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from time import time
 from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from onceward.errors import InvalidMessage
 from onceward.message import outgoing
-from onceward.message.outgoing import Batch, check_key
+from onceward.message.outgoing import Batch, Key, check_key
 from onceward.message.timing import FIRST_TIME, MAX_DELAY
 from onceward.runs import slot_of
+from onceward.stores.borrowing import Exchange
+from onceward.stores.operations.contents import dedupe_keys
+from onceward.transactions.delayed import as_id, cancellation
 from onceward.worker import Worker
 from onceward.workflows._async.task_calls import AsyncTaskCalls
 from onceward.workflows._sync.task_calls import TaskCalls
 from onceward.workflows.options import TaskOptions
 from onceward.workflows.routing import Routes, add_route
-from onceward.workflows.runnable import DEFAULT_KEEP, Runnable, Starting
+from onceward.workflows.runnable import DEFAULT_KEEP, Awaited, Runnable, Starting, producer_of
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -32,6 +35,20 @@ class Task(Runnable[P, T]):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Call the function here and now."""
         return self.function(*args, **kwargs)
+
+    @overload
+    def cancel(self, tx: Awaited, run: Key) -> Awaitable[bool]: ...  # type: ignore[overload-overlap]
+    @overload
+    def cancel(self, tx: object, run: Key) -> bool: ...
+    def cancel(self, tx: object, run: Key) -> Any:
+        """Remove a run that is still delayed, if `tx` commits. True if it was, and never starts."""
+        return producer_of(tx)._perform(self._cancellation(check_key(run, "A run's id")))
+
+    def _cancellation(self, run: str) -> Exchange[bool]:
+        # A run that was given its id has a message with another.
+        find = dedupe_keys.find_dedupe_ids(self.queue, [slot_of(self.name, run)])
+        message = next(iter(find.records((yield find))), None) or as_id(run)
+        return message is not None and (yield from cancellation(self.queue, message))
 
     def _first_message(
         self, arguments: dict[str, Any], options: Starting, parent: object = None

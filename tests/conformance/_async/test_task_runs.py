@@ -110,3 +110,13 @@ async def test_a_worker_leaves_a_name_that_it_does_not_know(async_db):
         await async_work_until_idle(worker)
         assert await old.result(async_db, known, timeout=0) == 4
     assert await new.result(async_db, run, timeout=0) == 2
+
+
+async def test_a_delayed_run_is_cancelled_by_its_id(async_db, pair, backend, url):
+    remind = onceward.task(name="remind")(lambda: None)
+    ids = [None, "order-1", "0b6f3c52-7d1e-4a8e-9c55-3f2a1d7e6b90", "kept"]
+    *runs, _ = [await async_db.run(remind.using(id=id, delay=3600).start) for id in ids]
+    async with AsyncLenders(async_db, pair, backend).transaction() as connection:
+        assert await remind.cancel(connection, runs[1]) is True
+    cancelled = [await async_db.run(remind.cancel, run) for run in [*runs, "unknown"]]
+    assert (cancelled, count(url, "onceward_delayed")) == ([True, False, True, False], 1)

@@ -111,3 +111,13 @@ def test_a_worker_leaves_a_name_that_it_does_not_know(db):
         work_until_idle(worker)
         assert old.result(db, known, timeout=0) == 4
     assert new.result(db, run, timeout=0) == 2
+
+
+def test_a_delayed_run_is_cancelled_by_its_id(db, pair, backend, url):
+    remind = onceward.task(name="remind")(lambda: None)
+    ids = [None, "order-1", "0b6f3c52-7d1e-4a8e-9c55-3f2a1d7e6b90", "kept"]
+    *runs, _ = [db.run(remind.using(id=id, delay=3600).start) for id in ids]
+    with Lenders(db, pair, backend).transaction() as connection:
+        assert remind.cancel(connection, runs[1]) is True
+    cancelled = [db.run(remind.cancel, run) for run in [*runs, "unknown"]]
+    assert (cancelled, count(url, "onceward_delayed")) == ([True, False, True, False], 1)
