@@ -301,3 +301,13 @@ def test_a_step_that_outlives_its_function_does_not_move_the_run(db):
     assert strays[0].done()
     with pytest.raises(RunFailed, match=r"is parked: .*while the step 'stray' was running"):
         hasty.result(db, run, timeout=0)
+
+
+def test_a_second_start_does_not_cut_the_firsts_delay_short(db):
+    calls = []
+    renew = onceward.workflow(name="renew")(lambda flow, n: flow.step("renew", calls.append, n))
+    db.run(renew.using(id="a", delay=3600).start, 1)
+    db.run(renew.using(id="a").start, 2)
+    db.run(renew.using(id="b", delay=0).start, 3)
+    finish(db, renew)
+    assert calls == [3]

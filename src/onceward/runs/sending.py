@@ -5,13 +5,14 @@ its key, so one worker at a time advances the run.
 """
 
 from os import urandom
-from time import time_ns
+from time import time, time_ns
 from typing import Any, NamedTuple, Unpack
 
 import msgspec
 
 from onceward.message import outgoing
 from onceward.message.outgoing import Batch, Sending
+from onceward.message.timing import FIRST_TIME
 from onceward.runs import slot_of, tracing
 from onceward.runs.history import Event, write_event
 from onceward.runs.states import State
@@ -44,6 +45,13 @@ class Start(msgspec.Struct, omit_defaults=True):
     # Those of its first message, which carry its trace.
     headers: dict[str, str] = {}
     parent: Address | None = None
+    # Of a delayed start: its message's id, and about when it is due.
+    timer: str | None = None
+    due_at: float = 0
+
+    def is_due(self, woken_by: str, now: float) -> bool:
+        """A second start with the same id must not cut the delay short."""
+        return woken_by == self.timer or self.due_at <= now
 
 
 read_start = msgspec.json.Decoder(Start).decode
@@ -60,6 +68,8 @@ def starting(
         batch = waking(run, starts=True, **options)
     headers = msgspec.json.decode(batch.headers or "{}")
     start = Start(run.queue, version, check_size(arguments, "The call").decode(), headers, parent)
+    if due := batch.due:
+        start.timer, start.due_at = batch.ids[0], due + time() if due < FIRST_TIME else due
     row = (run.slot, run.id, run.name, State.RUNNING.value, msgspec.json.encode(start))
     batch.calls.append(runs.add_run(*row))
     return batch

@@ -47,7 +47,8 @@ class AsyncAdvancing:
         recording = AsyncRecording(services, handler, run, loaded, workflow._module, message.id)
         if recording.start.version > workflow.version:
             raise Postponed(LEAVE_FOR)
-        if loaded.events or recording.is_cancelled or "starts" in payload:
+        starts = "starts" in payload and recording.start.is_due(message.id, loaded.now)
+        if loaded.events or recording.is_cancelled or starts:
             try:
                 with tracing.span(f"run {run.name}", run.name, run.id, recording.start.headers):
                     await AsyncVisit(workflow, recording).make()

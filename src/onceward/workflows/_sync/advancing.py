@@ -48,7 +48,8 @@ class Advancing:
         recording = Recording(services, handler, run, loaded, workflow._module, message.id)
         if recording.start.version > workflow.version:
             raise Postponed(LEAVE_FOR)
-        if loaded.events or recording.is_cancelled or "starts" in payload:
+        starts = "starts" in payload and recording.start.is_due(message.id, loaded.now)
+        if loaded.events or recording.is_cancelled or starts:
             try:
                 with tracing.span(f"run {run.name}", run.name, run.id, recording.start.headers):
                     Visit(workflow, recording).make()
