@@ -118,9 +118,14 @@ async def gives_up(flow):
     await flow.step("instead", int)
 
 
+async def forgets_to_await(flow):
+    flow.step("charge", int).close()
+
+
 @pytest.mark.parametrize(
     ("function", "text"),
     [
+        (forgets_to_await, "a step that never ran"),
         (repeats_a_name, "Two steps are named 'same'"),
         (nests, "'inner' began"),
         (gathers, "'b' began"),

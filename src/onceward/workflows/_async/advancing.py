@@ -91,6 +91,8 @@ class AsyncVisit:
             with suppress(Parking):
                 if running := flow._in_step:
                     flow._park(f"It ended while the step {running!r} was running. Await each step.")
+                if flow._unawaited and outcome.outcome == "done":
+                    flow._park("It ended with a step that never ran. Await each call of flow.")
                 flow._check_all_reached(
                     "ends" if outcome.outcome == "done" else f"raises {outcome.error}"
                 )

@@ -39,6 +39,7 @@ from onceward.transactions._async.transaction import AsyncTransaction
 from onceward.worker.handler import stored_policy
 from onceward.workflows._async.recording import Action, AsyncRecording
 from onceward.workflows._async.results import value_of
+from onceward.workflows.awaiting import async_counted
 from onceward.workflows.child import Child
 from onceward.workflows.runnable import Runnable
 from onceward.workflows.stops import Parking, Suspended, Unwinding
@@ -61,6 +62,7 @@ class AsyncFlow:
         self._reached: set[StepKey] = set()
         self._in_step: str | None = None
         self._abandoned: str | None = None
+        self._unawaited = 0
         self._undos: list[Action] = []
         # The children whose results it has not had, by their steps' names.
         self._children: dict[str, Address] = {}
@@ -109,6 +111,7 @@ class AsyncFlow:
         **kwargs: Any,
     ) -> T: ...
 
+    @async_counted
     async def step(
         self,
         name: Key,
@@ -147,6 +150,7 @@ class AsyncFlow:
         **kwargs: Any,
     ) -> T: ...
 
+    @async_counted
     async def transaction(
         self,
         name: Key,
@@ -161,6 +165,7 @@ class AsyncFlow:
         result: T = await self._act("transaction", name, fn, args, kwargs, undo, retry)
         return result
 
+    @async_counted
     async def sleep(self, name: Key, duration: Duration | datetime) -> None:
         """Go on after `duration`, or at that time, holding no slot meanwhile."""
         wait, recording = self._seconds(duration, "duration"), self._recording
@@ -172,6 +177,7 @@ class AsyncFlow:
                     recording.stop(Suspended())
                 await recording.record(Event("sleep", text, "done"))
 
+    @async_counted
     async def wait(
         self, name: Key, timeout: Duration | datetime | None = None, *, signal: str | None = None
     ) -> Any:
@@ -183,6 +189,7 @@ class AsyncFlow:
             self._raise(WaitTimeout(event.error), event)
         return self._read(values.decode, event.value, self._recording.module)
 
+    @async_counted
     async def start(
         self, name: Key, workflow: Runnable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> Child[T]:
@@ -207,6 +214,7 @@ class AsyncFlow:
         self._children[text] = address = Address(*values.decode(value, None))
         return Child(text, address.id, workflow._module)
 
+    @async_counted
     async def result(self, child: Child[T], timeout: Duration | datetime | None = None) -> T:
         """Wait for a child's value. Raises `RunFailed` or `WaitTimeout`."""
         wait = None if timeout is None else self._seconds(timeout, "timeout")

@@ -40,6 +40,7 @@ from onceward.transactions._sync.transaction import Transaction
 from onceward.worker.handler import stored_policy
 from onceward.workflows._sync.recording import Action, Recording
 from onceward.workflows._sync.results import value_of
+from onceward.workflows.awaiting import counted
 from onceward.workflows.child import Child
 from onceward.workflows.runnable import Runnable
 from onceward.workflows.stops import Parking, Suspended, Unwinding
@@ -62,6 +63,7 @@ class Flow:
         self._reached: set[StepKey] = set()
         self._in_step: str | None = None
         self._abandoned: str | None = None
+        self._unawaited = 0
         self._undos: list[Action] = []
         # The children whose results it has not had, by their steps' names.
         self._children: dict[str, Address] = {}
@@ -86,6 +88,7 @@ class Flow:
         """The workflow's `version` in the code that started this run."""
         return self._recording.start.version
 
+    @counted
     def step(
         self,
         name: Key,
@@ -100,6 +103,7 @@ class Flow:
         result: T = self._act("step", name, fn, args, kwargs, undo, retry)
         return result
 
+    @counted
     def transaction(
         self,
         name: Key,
@@ -114,6 +118,7 @@ class Flow:
         result: T = self._act("transaction", name, fn, args, kwargs, undo, retry)
         return result
 
+    @counted
     def sleep(self, name: Key, duration: Duration | datetime) -> None:
         """Go on after `duration`, or at that time, holding no slot meanwhile."""
         wait, recording = self._seconds(duration, "duration"), self._recording
@@ -125,6 +130,7 @@ class Flow:
                     recording.stop(Suspended())
                 recording.record(Event("sleep", text, "done"))
 
+    @counted
     def wait(
         self, name: Key, timeout: Duration | datetime | None = None, *, signal: str | None = None
     ) -> Any:
@@ -136,6 +142,7 @@ class Flow:
             self._raise(WaitTimeout(event.error), event)
         return self._read(values.decode, event.value, self._recording.module)
 
+    @counted
     def start(
         self, name: Key, workflow: Runnable[P, T], /, *args: P.args, **kwargs: P.kwargs
     ) -> Child[T]:
@@ -160,6 +167,7 @@ class Flow:
         self._children[text] = address = Address(*values.decode(value, None))
         return Child(text, address.id, workflow._module)
 
+    @counted
     def result(self, child: Child[T], timeout: Duration | datetime | None = None) -> T:
         """Wait for a child's value. Raises `RunFailed` or `WaitTimeout`."""
         wait = None if timeout is None else self._seconds(timeout, "timeout")
