@@ -290,6 +290,8 @@ def test_every_table_has_its_needs_and_the_manual_lists_them():
 def test_some_role_may_make_each_write_in_our_statements(name):
     dialect = dialect_of(name)
     for operation in operations_of(dialect):
+        if operation.name.startswith("move_back_"):  # Only a test's clock does that.
+            continue
         sql = dialect.sql(operation)
         writes = re.findall(r"\b(insert) into onceward_(\w+)", sql)
         writes += re.findall(r"\b(update|delete) (?:from )?onceward_(\w+)", sql)

@@ -70,7 +70,7 @@ def printable(url):
     if scheme == "postgresql":
         return str(store._find.args[0] | {"password": ""})
     if scheme == "mysql":
-        return f"{store._address.host} {store._address.login['database']}"
+        return f"{store._address().host} {store._address().login['database']}"
     if scheme == "mongodb":
         return str(parse_uri(url)["nodelist"])
     if scheme == "https":

@@ -1,6 +1,7 @@
 """What tasks and workflows refuse, and the engine's corners, on SQLite."""
 
 import asyncio
+import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -316,3 +317,11 @@ def test_a_second_start_does_not_cut_the_firsts_delay_short(db):
     db.run(renew.using(id="b", delay=0).start, 3)
     finish(db, renew)
     assert calls == [3]
+
+
+def test_tasks_may_take_all_of_the_workers_slots(db):
+    together = threading.Barrier(12)
+    meet = onceward.task(name="meet")(lambda: together.wait(30))
+    runs = [db.run(meet.start) for _ in range(12)]
+    finish(db, meet)
+    assert sorted(meet.result(db, run, timeout=0) for run in runs) == list(range(12))

@@ -55,6 +55,8 @@ class Engine:
         self._db = db
         self._store = db._store.native()
         self._handlers = handlers
+        for handler in handlers:
+            handler.fit_to(slots)
         self._agenda = Agenda(connections.SIZE, self._fail, self._close_connections)
         self._health = Health(patience=lease)
         self._connections = connections.Connections(

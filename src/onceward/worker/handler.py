@@ -67,6 +67,8 @@ class Handler:
         )
         # Whether it is also bounded by the slots of the whole worker.
         self.shares_slots = "concurrency" not in options
+        # Whether, if so, it may have them all. Calls that share commits gain by their number.
+        self.takes_all_slots = False
         self.batch = None if batch is None else check_count(batch, "batch", _MAX_BATCH)
         self.transactional = bool(options.get("transactional"))
         self.rate = None if rate is None else per_second(rate)
@@ -93,6 +95,11 @@ class Handler:
     @property
     def parts(self) -> "list[Handler]":
         return [self, self.last_resort] if self.last_resort else [self]
+
+    def fit_to(self, slots: int) -> None:
+        if self.takes_all_slots and self.shares_slots and not self.transactional:
+            for part in self.parts:
+                part.concurrency = min(slots, _MAX_CONCURRENCY)
 
     def traced(self) -> Callable[..., Any]:
         """The function, inside a span if tracing is on. Asked once for each run."""

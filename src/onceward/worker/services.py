@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from functools import partial
 from math import inf
+from queue import SimpleQueue
 from time import sleep
 from typing import Any, Protocol
 
@@ -22,6 +23,8 @@ from onceward.worker.handler import Handler
 from onceward.worker.queue.session import Shared
 
 _MAX_SHARED = 256
+# Is given the answer, or the error.
+_Reply = Callable[[Any], object]
 
 
 class Services(Protocol):
@@ -40,7 +43,7 @@ class EngineServices:
     def __init__(self, shared: Shared, store: Store, defaults: Settings) -> None:
         self._shared, self._executor = shared, shared.executor
         connections = shared.connections
-        self._waiting: deque[tuple[Request, Future[Any]]] = deque()
+        self._waiting: deque[tuple[Request, _Reply]] = deque()
         self._job = Job(shared.agenda, self._serve_waiting)
         # Not for ever: the message is tried again if this gives up.
         policy = defaults.upkeep.replace(
@@ -53,10 +56,15 @@ class EngineServices:
         self._settings = Settings(conflict, {"timeout": None} | defaults.options | options)
 
     def ask(self, request: Request) -> Any:
-        return self._submit(request).result()
+        answers: SimpleQueue[Any] = SimpleQueue()  # A Future would cost a tenth of a run.
+        self._submit(request, answers.put)
+        return _unless_error(answers.get())
 
     async def async_ask(self, request: Request) -> Any:
-        return await asyncio.wrap_future(self._submit(request))
+        answer: Future[Any] = Future()
+        answer.set_running_or_notify_cancel()  # A caller that is cancelled cannot take it back.
+        self._submit(request, answer.set_result)
+        return _unless_error(await asyncio.wrap_future(answer))
 
     def transact(self, handler: Handler, function: Callable[[Any], Any]) -> Any:
         with self._turn_of(handler) as turn:
@@ -82,12 +90,9 @@ class EngineServices:
         pace = self._executor.pacing.pace
         return pace.short_rest() if pace else 0
 
-    def _submit(self, request: Request) -> Future[Any]:
-        answer: Future[Any] = Future()
-        answer.set_running_or_notify_cancel()  # A caller that is cancelled cannot take it back.
-        self._waiting.append((request, answer))
+    def _submit(self, request: Request, reply: _Reply) -> None:
+        self._waiting.append((request, reply))
         self._job.wake()
-        return answer
 
     def _serve_waiting(self) -> float:
         """All that was asked during the last commit shares the next."""
@@ -96,17 +101,21 @@ class EngineServices:
             self._serve(asked)
         return 0 if self._waiting else inf
 
-    def _serve(self, asked: list[tuple[Request, Future[Any]]]) -> None:
+    def _serve(self, asked: list[tuple[Request, _Reply]]) -> None:
         connections = self._shared.connections
         try:
             answers = serve(self._run, connections.dialect, [request for request, _ in asked])
         except Exception as error:
-            if len(asked) == 1 or connections.pool.store.fault(error) is Fault.UNAVAILABLE:
-                for _, future in asked:
-                    future.set_exception(error)
-            else:  # One run's refusal must not cost the others their checkpoints.
-                for each in asked:
+            if len(asked) > 1 and connections.pool.store.fault(error) is not Fault.UNAVAILABLE:
+                for each in asked:  # One run's refusal must not cost the others their checkpoints.
                     self._serve([each])
-        else:
-            for (_, future), answer in zip(asked, answers, strict=True):
-                future.set_result(answer)
+                return
+            answers = [error] * len(asked)
+        for (_, reply), answer in zip(asked, answers, strict=True):
+            reply(answer)
+
+
+def _unless_error(answer: Any) -> Any:
+    if isinstance(answer, Exception):
+        raise answer
+    return answer

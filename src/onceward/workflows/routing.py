@@ -39,6 +39,7 @@ def add_route(
     if (routes := worker._routes.get(queue)) is None:
         register(routes := Routes(runnable))
         worker._routes[queue] = routes
+        worker._handlers[queue].takes_all_slots = True
     if routes.by_name.get(runnable.name, runnable) is not runnable:
         raise ConfigurationError(f"Two functions are named {runnable.name!r}. Give one a name=.")
     if len({_form_of(each) for each in (routes.first, runnable)}) > 1 or (

@@ -34,6 +34,7 @@ class Attempts:
         handling: Any = {"retry": _ONE_ATTEMPT} | options
         worker.handler(queue, **handling)(self.run)
         self._handler = worker._handlers[queue]
+        self._handler.takes_all_slots = True
         # The worker calls on_retry itself.
         self._policy = self._handler.retry.replace(on_retry=None)
 
