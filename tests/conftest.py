@@ -19,6 +19,11 @@ pytest_plugins = ["tests.threads"]
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items):
+    """The longest tests go first. Last, they would keep one process busy after the others end."""
+    items.sort(key=lambda item: item.path.name != "test_torture.py")
+
+
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"

@@ -159,7 +159,7 @@ _THROUGH_ORMS = [
     SqlAlchemy("mssql", driver="pyodbc", forms=("sync",)),
     SqlAlchemy("mysql", driver="pymysql", forms=("sync",), core_only=True),
     SqlAlchemy("mysql", driver="mysqldb", forms=("sync",), core_only=True, dialect="mariadb"),
-    SqlAlchemy("mysql", driver="asyncmy", forms=("async",)),
+    SqlAlchemy("mysql", driver="asyncmy", forms=("async",), core_only=True),
     SqlAlchemy("mysql", driver="aiomysql", forms=("async",), core_only=True),
     Django("mysql"),
     Django("postgresql"),

@@ -40,6 +40,8 @@ FEATURES = {
 }
 # A program, and a module that only pytest loads.
 NOT_ALONE = {"__main__", "testing.plugin"}
+# Before Django 6 it needs the backport of `django.tasks`, which a project installs for itself.
+TASK_BACKEND = "integrations.django.tasks."
 # Models can be imported only in a project.
 DJANGO_SETUP = """
 import django.conf
@@ -80,7 +82,7 @@ def source_files():
 def modules_of(extra):
     for path in sorted(source_files()):
         name = ".".join(path.with_suffix("").parts[1:])
-        if path.suffix == ".py" and name not in NOT_ALONE:
+        if path.suffix == ".py" and name not in NOT_ALONE and not name.startswith(TASK_BACKEND):
             needs = (e for e in FEATURES for m in FEATURES[e] if f"{name}.".startswith(f"{m}."))
             if next(needs, None) == extra:
                 yield f"onceward.{name}".removesuffix(".__init__")

@@ -15,8 +15,10 @@ class Backend(SqlBackend):
     # Under emulation, the whole suite takes far longer than the other stores' together.
     slow_tests = "|".join(
         [
-            r"_async/test_(cuts|once|batches|workflows|task_runs|last_failure)",
-            r"test_(admin_runs|admin_estimates|last_resorts|priorities)\.py",
+            r"conformance/_async/test_(?!transactions)",
+            r"test_(admin_runs|admin_estimates|admin_stuck|last_resorts|priorities)\.py",
+            r"test_(workflow_kit|stepping_aside|restores|clock|rates|late_writes)\.py",
+            r"cut_connections_and_kills|keyless_or_skipped|unreachable_database",
             r"of_the_resolver|Cut\.(STALL|HALF_OPEN_AFTER|REQUEST_LATE)",
             r"test_(worker_faults|worker_crashes|workers|kills|processes|handlers)\.py",
             r"test_(calling|slots|suspects|quiet_queues)\.py",

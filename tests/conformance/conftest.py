@@ -13,7 +13,7 @@ import pytest
 from tests.backends import backend_of
 from tests.pairs import BY_URL, PAIRS, Url
 
-CORE = {"test_cuts", "test_sql_past_execute", "test_transactions"}
+CORE = {"test_cuts", "test_sql_past_execute", "test_transactions", "test_workflows"}
 
 
 def form_of(fixtures):

@@ -9,7 +9,7 @@ from bson import ObjectId
 
 import onceward
 from onceward import InvalidMessage, errors
-from onceward.dashboard.pages import _as_text
+from onceward.dashboard.pages import as_text
 from onceward.destinations.base import body_of
 from onceward.message import Message, codec, lines
 
@@ -36,7 +36,7 @@ def test_a_line_with_a_bad_one_is_refused(value):
 
 def test_other_systems_and_the_dashboard_get_its_text():
     assert body_of({ID: [ID]}) == (f'{{"{HEX}":["{HEX}"]}}'.encode(), "application/json")
-    assert HEX in _as_text([ID]) and HEX in _as_text({ID: 1})
+    assert HEX in as_text([ID]) and HEX in as_text({ID: 1})
 
 
 def test_a_reader_without_pymongo_is_told_what_to_install(monkeypatch):
