@@ -10,7 +10,8 @@ from onceward.admin.run_records import RunDetails, RunStatus, describe, details
 from onceward.admin.run_repairs import abandoning, read_run, resuming
 from onceward.errors import ConfigurationError, NoRun, unknown_name
 from onceward.message.outgoing import Key, check_key, check_queue
-from onceward.runs import sending, slot_of, values
+from onceward.message.slots import slot_of
+from onceward.runs import sending, values
 from onceward.runs.history import Event
 from onceward.runs.journal import Write, serve
 from onceward.runs.states import State

@@ -12,8 +12,9 @@ import msgspec
 
 from onceward.message import outgoing
 from onceward.message.outgoing import Batch, Sending
+from onceward.message.slots import slot_of
 from onceward.message.timing import FIRST_TIME
-from onceward.runs import slot_of, tracing
+from onceward.runs import tracing
 from onceward.runs.history import Event, write_event
 from onceward.runs.states import State
 from onceward.runs.values import check_size

@@ -4,13 +4,13 @@ A name has a row of its own, whose lock makes its writers take turns. A worker p
 deleting it, as these do, so only one of them can succeed.
 """
 
-from hashlib import blake2b
 from operator import itemgetter
 from uuid import UUID
 
 from onceward.message.ids import NO_KEY, new_id
 from onceward.message.outgoing import Batch
 from onceward.message.priorities import split_name
+from onceward.message.slots import slot_of
 from onceward.stores.borrowing import Exchange
 from onceward.stores.calls import AnyCall
 from onceward.stores.operations.transactions import delayed
@@ -51,10 +51,6 @@ def cancellation(queue: str, name: str) -> Exchange[bool]:
     slot = slot_of(queue, name)
     yield delayed.take_name(slot, queue, name, new_id(NO_KEY), 0.0, 0.0)
     return bool((yield delayed.cancel_replaced(slot)))
-
-
-def slot_of(queue: str, name: str) -> str:
-    return blake2b(f"{queue} {name}".encode(), digest_size=16).hexdigest()
 
 
 def as_id(text: str) -> str | None:

@@ -12,13 +12,13 @@ from time import sleep
 from typing import Any, Protocol
 
 from onceward.detect.databases import Fault
-from onceward.retrying import Detector
 from onceward.runs.journal import Request, serve
 from onceward.runtime.turns import Turn
 from onceward.stores.base import Store
 from onceward.transactions.context import worker_lease
-from onceward.transactions.options import DEFAULT_RETRY, Settings
+from onceward.transactions.options import Settings
 from onceward.worker.agenda import Job
+from onceward.worker.execution.replaying import settings_in_slot
 from onceward.worker.handler import Handler
 from onceward.worker.queue.session import Shared
 
@@ -50,10 +50,7 @@ class EngineServices:
             on=lambda e: not connections.stopping and defaults.upkeep.on(e)
         )
         self._run = partial(policy.call, connections.pool.run)
-        # As for a transactional handler, only conflicts replay in the slot.
-        conflict = Detector(lambda error: store.fault(error) is Fault.CONFLICT)
-        options = {"retry": DEFAULT_RETRY.replace(on=conflict, deadline=10), "connect_retry": None}
-        self._settings = Settings(conflict, {"timeout": None} | defaults.options | options)
+        self._settings = settings_in_slot(store, defaults)
 
     def ask(self, request: Request) -> Any:
         answers: SimpleQueue[Any] = SimpleQueue()  # A Future would cost a tenth of a run.

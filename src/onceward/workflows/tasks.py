@@ -8,8 +8,8 @@ from typing import Any, Concatenate, Literal, ParamSpec, Protocol, TypeVar, Unpa
 from onceward.errors import InvalidMessage
 from onceward.message import outgoing
 from onceward.message.outgoing import Batch, Key, check_key
+from onceward.message.slots import slot_of
 from onceward.message.timing import FIRST_TIME, MAX_DELAY
-from onceward.runs import slot_of
 from onceward.stores.borrowing import Exchange
 from onceward.stores.operations.contents import dedupe_keys
 from onceward.transactions.delayed import as_id, cancellation

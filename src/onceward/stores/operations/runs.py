@@ -1,4 +1,4 @@
-"""Runs of workflows, and the results of tasks. A `slot` is what `runs.slot_of` gives."""
+"""Runs of workflows, and the results of tasks. A `slot` is what `slots.slot_of` gives."""
 
 from typing import NamedTuple, Protocol
 

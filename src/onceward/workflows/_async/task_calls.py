@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from onceward.errors import InvalidMessage, Reject
 from onceward.message import Message, outgoing
 from onceward.message.outgoing import Batch
+from onceward.message.slots import slot_of
 from onceward.retrying.functions import is_async
-from onceward.runs import slot_of, values
+from onceward.runs import values
 from onceward.runs.history import OUTCOME, Event, write_event
 from onceward.runs.journal import Find, Write, calls_for
 from onceward.runtime.concurrency import as_coroutine_function, async_settle

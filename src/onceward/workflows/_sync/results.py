@@ -7,8 +7,9 @@ from time import monotonic
 from typing import Any
 
 from onceward.errors import RunCancelled, RunFailed, TransactionError, WaitTimeout
+from onceward.message.slots import slot_of
 from onceward.retrying import Duration, seconds
-from onceward.runs import slot_of, values
+from onceward.runs import values
 from onceward.runs.history import Event, read_event
 from onceward.runs.states import State
 from onceward.runtime.concurrency import sleep

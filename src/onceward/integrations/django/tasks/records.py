@@ -15,7 +15,7 @@ from django.utils import timezone
 from django.utils.module_loading import import_string
 
 from onceward.integrations.django.tasks.api import base, normalize_json
-from onceward.runs import slot_of
+from onceward.message.slots import slot_of
 from onceward.runs.history import OUTCOME
 from onceward.stores.operations.runs import StoredEvent
 

@@ -6,7 +6,6 @@ from time import monotonic
 
 from onceward.detect.databases import Fault
 from onceward.errors import OutcomeUnknown, TransactionTimeout
-from onceward.retrying import Detector
 from onceward.runtime.concurrency import offload, settle, sleep
 from onceward.runtime.turns import Turn
 from onceward.runtime.watchdog import watch
@@ -16,11 +15,12 @@ from onceward.stores.records import Row
 from onceward.transactions._sync.replay import Replay
 from onceward.transactions._sync.transaction import Transaction
 from onceward.transactions.context import worker_lease
-from onceward.transactions.options import DEFAULT_RETRY, Settings
+from onceward.transactions.options import Settings
 from onceward.worker.execution.calling import argument_of
 from onceward.worker.execution.faults import DatabaseFault, lacks_grant
 from onceward.worker.execution.frameworks import Framework
 from onceward.worker.execution.pacing import LONG_REST, Pacing
+from onceward.worker.execution.replaying import settings_in_slot
 from onceward.worker.handler import Handler
 from onceward.worker.queue.delivery import Delivery
 from onceward.worker.queue.gate import Gate
@@ -46,12 +46,7 @@ class Consumer:
         # Whether the database's last failure was one that a successful BEGIN shows to be over.
         self._was_unreachable = False
         self._replay = replay
-        # Only conflicts replay here. Other failures go back to the queue, which frees the slot.
-        conflict = Detector(lambda error: store.fault(error) is Fault.CONFLICT)
-        options = {"retry": DEFAULT_RETRY.replace(on=conflict, deadline=10), "connect_retry": None}
-        # No time-out unless the user set one. A takeover ends a frozen worker's transactions.
-        limit = {"timeout": handler.timeout or defaults.options.get("timeout")}
-        self._settings = Settings(conflict, defaults.options | options | limit)
+        self._settings = settings_in_slot(store, defaults, handler.timeout)
         # Around the transaction, since an ORM closes a connection that it finds inside one.
         self.run = framework.around(self._run, handler)
 
